@@ -1,24 +1,25 @@
-"""Judge fits, tests, intervals, limits and contours of random spectra against a reference.
+"""Judge fits, tests, intervals, limits and contours of random problems against a reference.
 
 To look into one problem, pass its number to --only, or use tests.differential.problems.problem.
+With --toys, toys are compared with a plain loop instead.
 """
 
 import argparse
 import signal
 import sys
+import time
 from contextlib import contextmanager
 
 from joblib import Parallel, delayed
 
-from tests.differential.judge import CALLS, REFUSED, RIGHT, WRONG, Timeout, judge
-from tests.differential.problems import problem
+from tests.differential import summary, toys
+from tests.differential.calls import CALLS, Timeout, attempt_all
+from tests.differential.judge import verdicts_on
+from tests.differential.kinds import spectra
+from tests.differential.problems import KINDS, numbers_of, problem
 
-# The longest that a user should wait for one call, and when to give up on it.
-SLOW_SECONDS = 5
+# When to give up on a call.
 ALARM_SECONDS = 20
-# A source above this TS is detected at about 5 sigma, and few calls on it may be refused.
-DETECTED_TS = 25
-REFUSED_SHARE = 0.02
 
 
 @contextmanager
@@ -35,68 +36,91 @@ def alarm():
 
 
 def run(number):
-    return judge(problem(number), alarm)
+    """The verdicts on a problem, and the seconds that the reference took."""
+    drawn = problem(number)
+    attempts = attempt_all(drawn, alarm)
+    began = time.process_time()
+    return verdicts_on(drawn, attempts), time.process_time() - began
 
 
-def is_slow(verdict):
-    return verdict.seconds > SLOW_SECONDS
+def each(function, numbers, jobs, *arguments):
+    parallel = Parallel(min(jobs, len(numbers)), return_as="generator_unordered")
+    return parallel(delayed(function)(number, *arguments) for number in numbers)
 
 
-def is_detected(verdict):
-    return verdict.source_ts > DETECTED_TS
+def judge_problems(options):
+    kinds = options.kind or KINDS
+    if "spectra" in kinds:
+        kinds = [*kinds, *spectra.MODELS]
+    numbers = options.only or numbers_of(kinds, options.first, options.count or 1000)
+    verdicts = []
+    reference_seconds = 0
+    for batch, seconds in each(run, numbers, options.jobs):
+        verdicts += batch
+        reference_seconds += seconds
+        report(batch, is_full=bool(options.only))
+    summary.print_table(verdicts, "call", CALLS)
+    summary.print_table(verdicts, "kind", KINDS)
+    summary.print_totals(verdicts)
+    library_seconds = sum(verdict.seconds for verdict in verdicts)
+    print(
+        f"{len(numbers)} problems, each {library_seconds / len(numbers):.2f} s in the library and "
+        f"{reference_seconds / len(numbers):.2f} s in the reference"
+    )
+    return summary.has_passed(verdicts)
 
 
-def is_refused_detection(verdict):
-    return verdict.outcome == REFUSED and is_detected(verdict)
+def report(verdicts, is_full):
+    if is_full:
+        print(problem(verdicts[0].number))
+    for verdict in verdicts:
+        if summary.is_slow(verdict):
+            print(f"slow: {verdict}", flush=True)
+        elif is_full or summary.is_wrong(verdict) or summary.is_refused_detection(verdict):
+            print(verdict, flush=True)
 
 
-def print_table(verdicts):
-    row = "{:<12}{:>7}{:>9}{:>21}{:>7}{:>9}".format
-    print(row("call", "right", "refused", f"refused above TS {DETECTED_TS}", "wrong", "slowest"))
-    for call in CALLS:
-        own = [verdict for verdict in verdicts if verdict.call == call]
-        outcomes = [verdict.outcome for verdict in own]
-        right = outcomes.count(RIGHT)
-        refused = outcomes.count(REFUSED)
-        wrong = outcomes.count(WRONG)
-        detected = sum(map(is_refused_detection, own))
-        slowest = max(verdict.seconds for verdict in own)
-        print(row(call, right, refused, detected, wrong, f"{slowest:.1f} s"))
+def compare_toys(options):
+    kinds = options.kind or toys.KINDS
+    size = options.count or len(kinds)
+    numbers = options.only or numbers_of(kinds, options.first, size, toys.KINDS)
+    comparisons = []
+    for batch in each(toys.compare, numbers, options.jobs, options.loop):
+        comparisons += batch
+        print(*batch, sep="\n", flush=True)
+    differing = toys.differing(comparisons)
+    print(f"\n{len(differing)} of {len(comparisons)} comparisons differ", *differing, sep="\n")
+    return not differing
+
+
+def positive(text):
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError("must be at least 1")
+    return int(text)
+
+
+def parse():
+    parser = argparse.ArgumentParser(prog="python -m tests.differential", description=__doc__)
+    add = parser.add_argument
+    add("--first", type=int, default=0, help="number of the first problem")
+    add("--count", type=positive, help="how many problems: 1000, or one of each kind of toys")
+    add("--jobs", type=positive, default=2, help="how many processes")
+    add("--only", type=int, nargs="+", help="just these problems, shown in full")
+    add("--kind", nargs="+", help=f"of {['spectra', *KINDS]}, or for toys of {toys.KINDS}")
+    add("--toys", action="store_true", help="compare toys with a plain loop")
+    add("--loop", type=positive, default=toys.LOOP, help="how many toys each plain loop has")
+    options = parser.parse_args()
+    known = toys.KINDS if options.toys else ["spectra", *KINDS]
+    if not set(options.kind or ()) <= set(known):
+        parser.error(f"--kind must be among {known}")
+    return options
 
 
 def main():
-    parser = argparse.ArgumentParser(prog="python -m tests.differential", description=__doc__)
-    parser.add_argument("--first", type=int, default=0, help="number of the first problem")
-    parser.add_argument("--count", type=int, default=1000, help="how many problems")
-    parser.add_argument("--jobs", type=int, default=2, help="how many processes")
-    parser.add_argument("--only", type=int, nargs="+", help="just these problems, shown in full")
-    options = parser.parse_args()
-    numbers = options.only or range(options.first, options.first + options.count)
-    if not numbers:
-        parser.error("--count must be at least 1")
-
-    verdicts = []
-    parallel = Parallel(min(options.jobs, len(numbers)), return_as="generator_unordered")
-    for batch in parallel(delayed(run)(number) for number in numbers):
-        verdicts += batch
-        if options.only:
-            print(problem(batch[0].number))
-        for verdict in batch:
-            if is_slow(verdict):
-                print(f"slow: {verdict}", flush=True)
-            elif options.only or verdict.outcome == WRONG or is_refused_detection(verdict):
-                print(verdict, flush=True)
-
-    print()
-    print_table(verdicts)
-    wrong = sum(verdict.outcome == WRONG for verdict in verdicts)
-    slow = sum(map(is_slow, verdicts))
-    refused = sum(map(is_refused_detection, verdicts)) / max(sum(map(is_detected, verdicts)), 1)
-    print(
-        f"\n{len(numbers)} problems: {wrong} wrong, {slow} over {SLOW_SECONDS} s, "
-        f"{refused:.1%} of calls refused above TS {DETECTED_TS}"
-    )
-    return int(wrong > 0 or slow > 0 or refused > REFUSED_SHARE)
+    options = parse()
+    has_passed = compare_toys(options) if options.toys else judge_problems(options)
+    print("passed" if has_passed else "failed")
+    return int(not has_passed)
 
 
 if __name__ == "__main__":

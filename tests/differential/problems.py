@@ -1,291 +1,50 @@
-"""Seeded random spectra: `problem(k)` is the same in every run."""
+"""Seeded random problems: `problem(k)` is the same in every run."""
 
-from dataclasses import dataclass
-from typing import Annotated
+from dataclasses import replace
+from itertools import count, islice
 
 import numpy as np
-from scipy.special import ndtr
 
-import gammalike as gl
-
-NonNegative = Annotated[float, 0:]
+from tests.differential.kinds import least_squares, lines, peaks, periods, spectra
+from tests.differential.rewriting import draw_rewriting
 
 SEED = 20_000
-# From a source that is not detected to one whose errors are below 1 %.
-SIGNAL_COUNTS = (5, 20_000)
-# The largest factor between the start of an amplitude and its true value.
-START_FACTOR = 30
-# Standard deviation over position, for a line on a power law.
-LINE_WIDTH = 0.05
-TRUE_BINS = 40
+REWRITTEN_SHARE = 0.4
 
-AMPLITUDES = ("amplitude", "line")
-INDICES = ("index", "index1", "index2", "alpha")
-
-
-def power_law_and_line(energy, amplitude: NonNegative, index, line: NonNegative, mean):
-    continuum = gl.spectra.power_law(energy, amplitude, index)
-    return continuum + gl.spectra.gaussian_line(energy, line, mean, LINE_WIDTH * mean)
-
-
-# Each kind of spectrum has a model and a natural null hypothesis.
-KINDS = {
-    "power law": (gl.spectra.power_law, {"index": 2.0}),
-    "log-parabola": (gl.spectra.log_parabola, {"beta": 0.0}),
-    "cutoff": (gl.spectra.cutoff_power_law, {"lambda_": 0.0}),
-    "break": (gl.spectra.broken_power_law, {"index1": 2.0}),
-    "power law and line": (power_law_and_line, {"line": 0.0}),
-    "line": (gl.spectra.gaussian_line, {"amplitude": 0.0}),
+# The kinds take turns, so that half of the problems are spectra.
+DRAWS = {
+    **dict.fromkeys(spectra.MODELS, spectra.draw),
+    "peak": peaks.draw,
+    "peak in iminuit": peaks.draw,
+    "lines in windows": lines.draw,
+    "free lines": lines.draw,
+    "period": periods.draw,
+    "least squares": least_squares.draw,
 }
+KINDS = list(DRAWS)
 
 
-@dataclass(frozen=True)
-class Instrument:
-    edges: np.ndarray
-    true_edges: np.ndarray
-    exposure: np.ndarray
-    migration: np.ndarray | None
-
-    def response(self):
-        if self.migration is None:
-            return gl.Response(self.edges, self.exposure)
-        return gl.Response(
-            self.edges, self.exposure, true_edges=self.true_edges, migration=self.migration
-        )
-
-
-@dataclass(frozen=True)
-class Counts:
-    """ON counts, with either a known background, or OFF counts and alpha."""
-
-    n_on: np.ndarray
-    background: np.ndarray | None = None
-    n_off: np.ndarray | None = None
-    alpha: float | None = None
-
-
-@dataclass(frozen=True)
-class Nuisance:
-    """A factor that was measured as 1."""
-
-    sigma: float
-    is_log_normal: bool
-
-    def measurement(self):
-        law = gl.LogNormal if self.is_log_normal else gl.Normal
-        return law(1.0, self.sigma)
-
-
-@dataclass(frozen=True, repr=False)
-class Problem:
-    number: int
-    kind: str
-    signal_counts: float
-    instrument: Instrument
-    counts: Counts
-    nuisances: dict
-    truth: dict
-    start: dict
-    limits: dict
-    fixed: dict
-    null: dict
-    interval_of: str
-    limit_of: str
-    contour_of: tuple
-
-    @property
-    def cost(self):
-        model, _ = KINDS[self.kind]
-        response = self.instrument.response()
-        counts = self.counts
-        options = {name: nuisance.measurement() for name, nuisance in self.nuisances.items()}
-        if counts.n_off is None:
-            return gl.CStat(counts.n_on, response, model, background=counts.background, **options)
-        return gl.OnOff(
-            counts.n_on, counts.n_off, counts.alpha, response, model, min_off=0, **options
-        )
-
-    def fit(self):
-        return gl.fit(self.cost, self.start, limits=self.limits, fixed=self.fixed)
-
-    def __repr__(self):
-        edges = self.instrument.edges
-        cost = "CStat" if self.counts.n_off is None else "OnOff"
-        migration = "no migration" if self.instrument.migration is None else "migration"
-        limits = [f"{name} {low:.4g} to {high:.4g}" for name, (low, high) in self.limits.items()]
-        lines = [
-            f"Problem {self.number}: {self.kind}, {self.signal_counts:.0f} signal counts",
-            f"data       {cost}, {edges.size - 1} bins, {edges[0]:.3g} to {edges[-1]:.3g} TeV, "
-            f"{migration}",
-            f"nuisances  {self.nuisances or 'none'}",
-            f"truth      {show(self.truth)}",
-            f"start      {show(self.start)}",
-            f"limits     {', '.join(limits) or 'none'}",
-            f"fixed      {show(self.fixed) or 'none'}",
-            f"calls      wilks of {show(self.null)}; interval of {self.interval_of}; "
-            f"upper_limit of {self.limit_of}; contour of {' and '.join(self.contour_of)}",
-        ]
-        return "\n  ".join(lines)
-
-
-def show(values):
-    return ", ".join(f"{name}={value:.6g}" for name, value in values.items())
+def numbers_of(kinds, first, size, turns=KINDS):
+    """The first so many numbers of these kinds, from `first` on."""
+    return list(islice((k for k in count(first) if turns[k % len(turns)] in kinds), size))
 
 
 def problem(number):
-    """The problem of this number. The kinds of spectrum take turns."""
     rng = np.random.default_rng([SEED, number])
-    kind = list(KINDS)[number % len(KINDS)]
-    model, null = KINDS[kind]
-    instrument = draw_instrument(rng)
-    response = instrument.response()
-    signal_counts = log_uniform(rng, *SIGNAL_COUNTS)
-    shape = draw_shape(rng, kind, instrument.edges)
-    truth = draw_amplitudes(rng, kind, shape, response, signal_counts) | shape
-    signal = response.fold(model, *truth.values())
+    kind = KINDS[number % len(KINDS)]
+    drawn = replace(DRAWS[kind](rng, kind), number=number)
+    if rng.random() < REWRITTEN_SHARE:
+        drawn = replace(drawn, rewriting=draw_rewriting(rng, drawn))
+    return with_calls(rng, drawn)
 
-    nuisances = draw_nuisances(rng)
-    truth |= {name: rng.lognormal(0, nuisance.sigma) for name, nuisance in nuisances.items()}
-    counts = draw_counts(rng, instrument.edges, signal, truth)
 
-    fixed = draw_fixed(rng, truth)
-    free = [name for name in truth if name not in fixed]
-    limits = draw_limits(rng, free, truth, instrument.edges)
-    start = {
-        name: draw_start(rng, name, truth[name], limits, instrument.edges)
-        for name in free
-        if name not in nuisances
-    }
-    return Problem(
-        number=number,
-        kind=kind,
-        signal_counts=signal_counts,
-        instrument=instrument,
-        counts=counts,
-        nuisances=nuisances,
-        truth=truth,
-        start=start,
-        limits=limits,
-        fixed=fixed,
-        null=dict(null),
-        interval_of=str(rng.choice(free)),
-        limit_of=str(rng.choice(free)),
-        contour_of=tuple(rng.choice(free, 2, replace=False).tolist()),
+def with_calls(rng, drawn):
+    left_out = {*drawn.ambiguous, *drawn.rewriting.mixed}
+    names = [name for name in drawn.free if name not in left_out]
+    pair = rng.choice(names, 2, replace=False).tolist() if len(names) > 1 else []
+    return replace(
+        drawn,
+        interval_of=str(rng.choice(names)),
+        limit_of=str(rng.choice(names)),
+        contour_of=tuple(pair),
     )
-
-
-def log_uniform(rng, low, high):
-    return float(np.exp(rng.uniform(np.log(low), np.log(high))))
-
-
-def centres(edges):
-    return np.sqrt(edges[1:] * edges[:-1])
-
-
-def draw_instrument(rng):
-    low = log_uniform(rng, 0.05, 3)
-    high = low * log_uniform(rng, 10, 300)
-    bins = rng.integers(8, 40, endpoint=True)
-    edges = np.geomspace(low, high, bins + 1)
-    true_edges = edges
-    migration = None
-    if rng.random() < 0.5:
-        true_edges = np.geomspace(low / 2, high * 2, TRUE_BINS + 1)
-        resolution = rng.uniform(0.08, 0.3)
-        migration = np.diff(ndtr(np.log(edges / centres(true_edges)[:, None]) / resolution))
-    threshold = 1 / (1 + (low / centres(true_edges)) ** 3)
-    exposure = log_uniform(rng, 1e12, 1e15) * threshold
-    return Instrument(edges, true_edges, exposure, migration)
-
-
-def draw_shape(rng, kind, edges):
-    """The true shape parameters, in the order of the model's signature."""
-    index = rng.uniform(1.5, 3.2)
-    # A cutoff, break or line lies well within the data's range.
-    feature = float(edges[0] * (edges[-1] / edges[0]) ** rng.uniform(0.2, 0.75))
-    shapes = {
-        "power law": {"index": index},
-        "log-parabola": {"alpha": index, "beta": rng.uniform(0, 0.4)},
-        "cutoff": {"index": index - 0.3, "lambda_": 1 / feature},
-        "break": {"index1": index - 0.3, "index2": index + rng.uniform(0, 1.5), "e_break": feature},
-        "power law and line": {"index": index, "mean": feature},
-        "line": {"mean": feature, "sigma": feature * rng.uniform(0.03, 0.2)},
-    }
-    return shapes[kind]
-
-
-def draw_amplitudes(rng, kind, shape, response, signal_counts):
-    """The true amplitudes, which give so many signal counts."""
-    model, _ = KINDS[kind]
-    if kind != "power law and line":
-        return {"amplitude": signal_counts / response.fold(model, 1, *shape.values()).sum()}
-    line_counts = signal_counts * log_uniform(rng, 0.02, 0.6)
-    per_amplitude = response.fold(model, 1, shape["index"], 0, shape["mean"]).sum()
-    per_line = response.fold(model, 0, shape["index"], 1, shape["mean"]).sum()
-    return {
-        "amplitude": (signal_counts - line_counts) / per_amplitude,
-        "index": shape["index"],  # stands between the amplitudes in the signature
-        "line": line_counts / per_line,
-    }
-
-
-def draw_nuisances(rng):
-    nuisances = {}
-    if rng.random() < 0.3:
-        nuisances["efficiency"] = Nuisance(round(rng.uniform(0.05, 0.3), 3), rng.random() < 0.5)
-    if rng.random() < 0.25:
-        sigma = round(rng.uniform(0.02, 0.15), 3)
-        nuisances["background_scale"] = Nuisance(sigma, rng.random() < 0.5)
-    return nuisances
-
-
-def draw_counts(rng, edges, signal, truth):
-    spectrum = centres(edges) ** -rng.uniform(1.2, 2)
-    total = signal.sum() * log_uniform(rng, 0.05, 10)
-    background = total * spectrum / spectrum.sum()
-    expected = truth.get("efficiency", 1) * signal + truth.get("background_scale", 1) * background
-    n_on = rng.poisson(expected)
-    if rng.random() < 0.5:
-        return Counts(n_on, background=background)
-    alpha = log_uniform(rng, 0.05, 1)
-    return Counts(n_on, n_off=rng.poisson(background / alpha), alpha=alpha)
-
-
-def draw_fixed(rng, truth):
-    if "sigma" in truth and rng.random() < 0.6:
-        return {"sigma": truth["sigma"]}
-    if "mean" in truth and rng.random() < 0.25:
-        return {"mean": truth["mean"]}
-    return {}
-
-
-def draw_limits(rng, free, truth, edges):
-    low = float(edges[0])
-    high = float(edges[-1])
-    limits = {}
-    if rng.random() < 0.3:
-        limits |= dict.fromkeys(INDICES, (0.0, 6.0))
-        limits["beta"] = (0.0, 2.0) if rng.random() < 0.5 else (-1.0, 2.0)
-        limits["lambda_"] = (0.0, 3 / low)
-        limits["e_break"] = (low, high)
-    if rng.random() < 0.5:
-        limits["mean"] = (low, high)
-    if "sigma" in truth and rng.random() < 0.5:
-        limits["sigma"] = (truth["sigma"] / 5, truth["sigma"] * 5)
-    return {name: limits[name] for name in free if name in limits}
-
-
-def draw_start(rng, name, true, limits, edges):
-    if name in AMPLITUDES:
-        start = true * log_uniform(rng, 1 / START_FACTOR, START_FACTOR)
-    elif name in INDICES:
-        start = true + rng.uniform(-1, 1)
-    elif name in ("beta", "lambda_"):
-        start = 0 if rng.random() < 0.3 else true * log_uniform(rng, 1 / 3, 3)
-    elif name == "e_break":
-        start = np.clip(true * log_uniform(rng, 1 / 3, 3), edges[1], edges[-2])
-    elif name == "mean":
-        start = true * log_uniform(rng, 1 / 1.4, 1.4)
-    else:
-        start = true * log_uniform(rng, 1 / 2, 2)
-    return float(np.clip(start, *limits.get(name, (-np.inf, np.inf))))

@@ -1,158 +1,30 @@
-"""A likelihood and a multi-start minimiser that share no code with the library."""
+"""A multi-start search that shares no code with the library, and never sees its answers."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
-from scipy.optimize import minimize
-from scipy.special import exprel, ndtr, xlogy
 
-from tests.differential.problems import AMPLITUDES, INDICES, LINE_WIDTH, show
+from tests.differential.descent import Descent
+from tests.differential.likelihood import STRETCH
+from tests.differential.problem import show
 
-# Where a shape parameter has no limits, a lower cost counts against the library only within these
-# ranges. Each is a function of the lowest and the highest observed energy. Amplitudes and
-# nuisances count wherever they are not negative.
-PLAUSIBLE = {
-    **dict.fromkeys(INDICES, lambda low, high: (-10, 15)),
-    "beta": lambda low, high: (-2, 5),
-    "lambda_": lambda low, high: (-5 / high, 10 / low),
-    "e_break": lambda low, high: (low, high),
-    "mean": lambda low, high: (low, high),
-    "sigma": lambda low, high: (low / 100, high / 3),
-}
-# These are not negative, and the minimiser works with their logarithms.
-POSITIVE = (*AMPLITUDES, "e_break", "sigma", "efficiency", "background_scale")
-# Stand-ins for 0 and infinity, whose logarithms are finite.
-TINY = 1e-300
-HUGE = 1e300
-LARGEST_RESIDUAL = 1e75
-
-# Gauss-Legendre nodes per unit of ln E: enough for the sharpest plausible cutoff.
-NODE_DENSITY = 14
-
-# Random starts for the lowest minimum, and for a profile, which also starts from known minima.
-GLOBAL_STARTS = 400
-PROFILE_STARTS = 80
+# Random starts for a profile, which also starts from the known minima.
+PROFILE_STARTS = 24
 # Random points drawn for each start. Half of the starts are the best of them.
 CANDIDATES = 6
-KNOWN_MINIMA = 16
-# A search beyond the plausible ranges draws its starts from ranges this many times as wide.
-STRETCH = 4
+# Starts in which one component of the best minimum is drawn anew.
+COMPONENT_STARTS = 16
+# How many of the lowest minima are kept as starts, and how many of the last points of a profile.
+KNOWN_MINIMA = 10
+RECENT_POINTS = 2
+# Costs that differ by less than this belong to the same minimum.
+SAME_COST = 0.005
+# The number of steps in which a valley is followed from the best minimum to a held value.
+VALLEY_STEPS = 8
 
-ITERATIONS = 120
-# Every so many iterations the worse half of the starts is given up, down to a few.
-CULL_EVERY = 12
-SURVIVORS = 6
-# A start has converged after so many steps in a row that gain far less than any tolerance.
-STALLS = 3
-NO_GAIN = 2e-5
-# Each step tries these multiples of the last damping.
-DAMPINGS = np.array([0.03, 1, 30])
-# Relative step of a forward difference: the residuals are good to about 1e-12.
-DIFFERENCE = 1e-6
-
-WALKERS = 120
-WALK_STEPS = 60
-
-
-def log_power_integral(lower, upper, slope):
-    """The integral of exp(slope * u) from lower to upper."""
-    width = upper - lower
-    largest = np.maximum(slope * lower, slope * upper)
-    return np.exp(largest) * width * exprel(-np.abs(slope) * width)
-
-
-def gaussian_integral(edges, mean, sigma):
-    """The share of a Gaussian in each bin, taken from the nearer tail to keep its precision."""
-    pull = (edges - mean) / sigma
-    tail = ndtr(-np.abs(pull))
-    return np.diff(np.where(pull > 0, -tail, tail)) + np.diff(1.0 * (pull > 0))
-
-
-def deviance(counts, expected):
-    return 2 * (expected - counts + xlogy(counts, counts / np.maximum(expected, TINY)))
-
-
-def profiled_off_counts(n_on, n_off, alpha, signal):
-    """The expected OFF counts b of WSTAT, which solve a b^2 - c b - n_off signal = 0."""
-    a = alpha * (1 + alpha)
-    c = alpha * (n_on + n_off) - (1 + alpha) * signal
-    root = np.sqrt(c**2 + 4 * a * n_off * signal)
-    return np.where(c >= 0, (c + root) / (2 * a), 2 * n_off * signal / (root - c))
-
-
-class Likelihood:
-    """-2 ln L of a problem. Points are rows, with the parameters in the order of `names`."""
-
-    def __init__(self, problem):
-        self.problem = problem
-        self.names = list(problem.truth)
-        instrument = problem.instrument
-        self.edges = instrument.true_edges
-        self.log_edges = np.log(self.edges)
-        self.folding = np.diag(instrument.exposure)
-        if instrument.migration is not None:
-            self.folding = self.folding @ instrument.migration
-        width = self.log_edges[1] - self.log_edges[0]
-        nodes, weights = np.polynomial.legendre.leggauss(3 + int(NODE_DENSITY * width))
-        self.log_nodes = (self.log_edges[:-1, None] + width * (nodes + 1) / 2).ravel()
-        self.weights = weights * width / 2
-
-    def __call__(self, points):
-        return np.sum(self.residuals(points) ** 2, axis=1)
-
-    def columns(self, points):
-        return {name: points[:, [i]] for i, name in enumerate(self.names)}
-
-    def quadrature(self, log_flux):
-        """The integral over each true bin, from the logarithm of the flux at the nodes."""
-        integrand = np.exp(log_flux + self.log_nodes)
-        integrals = integrand.reshape(-1, self.weights.size) @ self.weights
-        return integrals.reshape(len(log_flux), -1)
-
-    def unit_fluxes(self, p):
-        """For each amplitude, the flux in the true bins if it is 1."""
-        kind = self.problem.kind
-        log = self.log_nodes
-        if kind == "log-parabola":
-            return {"amplitude": self.quadrature(-p["alpha"] * log - p["beta"] * log**2)}
-        if kind == "cutoff":
-            return {"amplitude": self.quadrature(-p["index"] * log - p["lambda_"] * np.exp(log))}
-        if kind == "line":
-            return {"amplitude": gaussian_integral(self.edges, p["mean"], p["sigma"])}
-        if kind == "break":
-            below = np.minimum(self.log_edges - np.log(p["e_break"]), 0)
-            above = np.maximum(self.log_edges - np.log(p["e_break"]), 0)
-            first = log_power_integral(below[:, :-1], below[:, 1:], 1 - p["index1"])
-            second = log_power_integral(above[:, :-1], above[:, 1:], 1 - p["index2"])
-            return {"amplitude": p["e_break"] * (first + second)}
-        continuum = log_power_integral(self.log_edges[:-1], self.log_edges[1:], 1 - p["index"])
-        if kind == "power law":
-            return {"amplitude": continuum}
-        line = gaussian_integral(self.edges, p["mean"], LINE_WIDTH * p["mean"])
-        return {"amplitude": continuum, "line": line}
-
-    @np.errstate(all="ignore")
-    def residuals(self, points):
-        """Signed roots of the deviance of each bin, and then the pulls of the nuisances."""
-        p = self.columns(points)
-        flux = sum(p[name] * unit for name, unit in self.unit_fluxes(p).items())
-        signal = p.get("efficiency", 1) * (flux @ self.folding)
-        scale = p.get("background_scale", 1)
-        counts = self.problem.counts
-        if counts.n_off is None:
-            expected = signal + scale * counts.background
-            terms = deviance(counts.n_on, expected)
-        else:
-            alpha = scale * counts.alpha
-            off = profiled_off_counts(counts.n_on, counts.n_off, alpha, signal)
-            expected = signal + alpha * off
-            terms = deviance(counts.n_on, expected) + deviance(counts.n_off, off)
-        residuals = [np.copysign(np.sqrt(np.abs(terms)), expected - counts.n_on)]
-        for name, nuisance in self.problem.nuisances.items():
-            offset = np.log(p[name]) if nuisance.is_log_normal else p[name] - 1
-            residuals.append(offset / nuisance.sigma)
-        # Both clip, and turn NaN into a point that is never chosen.
-        return np.fmax(np.fmin(np.hstack(residuals), LARGEST_RESIDUAL), -LARGEST_RESIDUAL)
+WALKERS = 80
+WALK_STEPS = 50
 
 
 @dataclass(frozen=True)
@@ -167,44 +39,36 @@ class Point:
 class Reference:
     """Minima of a problem's likelihood.
 
-    `best` is the lowest point found that is plausible or that the library gave, and `lowest` is the
-    lowest one found anywhere. A right answer may count from either, or from between them.
-
-    The minimiser's coordinates, called x, are logarithms for the POSITIVE parameters.
+    `best` is the lowest regular minimum, or None if there is none. Such a minimum is a point at
+    which a descent has converged, that the likelihood calls regular, and that lies inside the
+    plausible ranges or on a limit of the problem. One that the edge of a plausible range holds is a
+    run-off.
     """
 
-    def __init__(self, problem, answer=None):
+    def __init__(self, problem):
         self.problem = problem
-        self.likelihood = Likelihood(problem)
+        self.likelihood = problem.likelihood()
+        self.descent = Descent(self.likelihood)
         self.names = self.likelihood.names
         self.rng = np.random.default_rng(problem.number)
-        self.is_log = np.isin(self.names, POSITIVE)
-        self.bounds = {name: self.bounds_of(name) for name in self.names}
+        self.bounds = {name: problem.bounds(name) for name in self.names}
         self.plausible = {name: self.plausible_range(name) for name in self.names}
-        # The least change of each coordinate that matters.
-        edges = problem.instrument.edges
-        scales = {"lambda_": 1 / edges[-1], "mean": edges[0]}
-        self.scales = np.array([scales.get(name, 1) for name in self.names])
 
         start = dict.fromkeys(problem.nuisances, 1) | problem.start | problem.fixed
-        given = [problem.truth, start, *([answer] if answer else [])]
-        self.known = np.array([self.to_x(values) for values in given])
-        self.best = self.lowest = self.at(answer or start)
-        minima = self.search(self.plausible, self.plausible, GLOBAL_STARTS)
-        self.known = np.vstack([self.known, self.distinct(minima)])
-        self.note(self.polish(minima[0], self.plausible))
-        self.note(self.search(self.bounds, self.stretched(), PROFILE_STARTS)[0])
-
-    def bounds_of(self, name):
-        if name in self.problem.fixed:
-            return (self.problem.fixed[name],) * 2
-        return self.problem.limits.get(name, (0 if name in POSITIVE else -np.inf, np.inf))
+        self.given = self.descent.to_x([self.row(problem.truth), self.row(start)])
+        self.minima = self.recent = np.empty((0, len(self.names)))
+        self.best = None
+        self.add_minima(
+            np.vstack([self.given, self.starts(self.plausible, self.likelihood.starts)])
+        )
+        for component in self.likelihood.components:
+            self.add_minima(self.redrawn(component))
 
     def plausible_range(self, name):
-        if name in self.problem.fixed or name in self.problem.limits or name not in PLAUSIBLE:
-            return self.bounds[name]
-        edges = self.problem.instrument.edges
-        return PLAUSIBLE[name](edges[0], edges[-1])
+        low, high = self.bounds[name]
+        if not self.problem.is_unlimited(name):
+            return low, high
+        return tuple(np.clip(self.likelihood.plausible.get(name, (low, high)), low, high))
 
     def stretched(self):
         ranges = {}
@@ -213,189 +77,162 @@ class Reference:
             ranges[name] = tuple(np.clip(wider, *self.bounds[name]))
         return ranges
 
-    def to_x(self, values):
-        row = np.array([values[name] for name in self.names], float)
-        return np.where(self.is_log, np.log(np.clip(row, TINY, HUGE)), row)
-
-    def to_points(self, x):
-        points = np.array(x, ndmin=2)
-        points[:, self.is_log] = np.exp(points[:, self.is_log].clip(np.log(TINY), np.log(HUGE)))
-        return points
-
-    def box(self, ranges):
-        lower = self.to_x({name: low for name, (low, _) in ranges.items()})
-        upper = self.to_x({name: high for name, (_, high) in ranges.items()})
-        return lower, upper
-
-    def costs(self, x):
-        return self.likelihood(self.to_points(x))
+    def row(self, values):
+        return np.array([values[name] for name in self.names], float)
 
     def at(self, values):
-        return self.point(self.to_x(values))
+        return Point(float(self.likelihood(self.row(values)[None])[0]), values)
 
     def point(self, x):
-        values = dict(zip(self.names, self.to_points(x)[0].tolist(), strict=True))
-        return Point(float(self.costs(x)[0]), values)
+        return self.at(dict(zip(self.names, self.descent.to_points(x)[0].tolist(), strict=True)))
 
-    def note(self, x):
-        """Remember a minimum as a start of later searches, and as the best if it is."""
-        point = self.point(x)
-        self.known = np.vstack([self.known, x])
-        lower, upper = self.box(self.plausible)
-        if point.cost < self.best.cost and np.all((lower <= x) & (x <= upper)):
-            self.best = point
-        if point.cost < self.lowest.cost:
-            self.lowest = point
-        return point
+    def is_spike(self, values):
+        return bool(self.likelihood.is_spike(self.row(values)[None])[0])
 
-    def minimum(self, ranges):
-        """The lowest point with these parameters in these ranges, and the others plausible."""
-        ranges = self.plausible | ranges
-        return self.note(self.search(ranges, ranges, PROFILE_STARTS)[0])
+    def has_regular_truth(self):
+        return bool(self.likelihood.is_regular(self.row(self.problem.truth)[None])[0])
 
-    def minimum_anywhere(self, ranges):
-        """The same with the others anywhere within their bounds. It is slower and more thorough."""
-        bounds = self.bounds | ranges
-        self.note(self.search(bounds, self.plausible | ranges, GLOBAL_STARTS)[0])
-        minima = self.search(bounds, self.stretched() | ranges, GLOBAL_STARTS)
-        return self.note(self.polish(minima[0], bounds))
+    def is_regular(self, x, held=()):
+        """Which rows are regular, and clear of the plausible edges of the parameters not held."""
+        lower, upper = self.descent.box(self.plausible)
+        least, most = self.descent.box(self.bounds)
+        is_on_edge = ((x <= lower) & (lower > least)) | ((x >= upper) & (upper < most))
+        runs_off = is_on_edge[:, ~np.isin(self.names, held)].any(axis=1)
+        return ~runs_off & self.likelihood.is_regular(self.descent.to_points(x))
 
-    def no_signal(self):
-        absent = {name: (0, 0) for name in AMPLITUDES if name in self.names}
-        ranges = self.plausible | absent
-        return self.point(self.search(ranges, ranges, SURVIVORS)[0])
+    def is_no_pole(self, x):
+        if not self.likelihood.has_poles:
+            return np.ones(len(x), bool)
+        return ~self.likelihood.is_spike(self.descent.to_points(x))
 
-    def search(self, ranges, start_ranges, count):
-        """The ends of descents from random and known starts, the lowest first."""
-        lower, upper = self.box(ranges)
-        candidates = self.draw(start_ranges, count * CANDIDATES).clip(lower, upper)
-        blind = candidates[: count // 2]
-        others = candidates[count // 2 :]
-        promising = others[np.argsort(self.costs(others))[: count // 2]]
-        starts = np.vstack([blind, promising, self.known.clip(lower, upper)])
-        return self.descend(np.unique(starts, axis=0), lower, upper)
-
-    def distinct(self, minima):
-        _, first = np.unique(self.costs(minima).round(2), return_index=True)
-        return minima[first[:KNOWN_MINIMA]]
+    # Starts
 
     @np.errstate(all="ignore")
     def draw(self, ranges, count):
-        """Random shapes, with amplitudes that give from half a count up to all the counts."""
-        points = np.ones((count, len(self.names)))
-        for i, name in enumerate(self.names):
-            if name in PLAUSIBLE:
-                points[:, i] = self.draw_shape(name, *ranges[name], count)
-        most = self.problem.counts.n_on.sum() + 1
-        for name, flux in self.likelihood.unit_fluxes(self.likelihood.columns(points)).items():
-            counts = np.exp(self.rng.uniform(np.log(0.5), np.log(most), count))
-            per_unit = flux @ self.likelihood.folding.sum(axis=1)
-            points[:, self.names.index(name)] = np.nan_to_num(counts / per_unit)
-        return np.where(self.is_log, np.log(points.clip(TINY, HUGE)), points)
+        points = self.likelihood.draw(self.rng, ranges, count)
+        return self.descent.to_x(points).clip(*self.descent.box(ranges))
 
-    def draw_shape(self, name, low, high, count):
-        """Values all over a range, and denser where spectra usually are."""
-        scale = self.scales[self.names.index(name)]
-        if np.isinf(low):
-            low = high - STRETCH * (abs(high) + scale)
-        if np.isinf(high):
-            high = low + STRETCH * (abs(low) + scale)
-        if name in POSITIVE:
-            high = max(high, TINY)
-            low = low or high / STRETCH
-            return np.exp(self.rng.uniform(np.log(low), np.log(high), count))
-        centre = 2 if name in INDICES else 0
-        ends = np.arcsinh((np.array([low, high]) - centre) / scale)
-        return centre + scale * np.sinh(self.rng.uniform(*ends, count))
+    def starts(self, ranges, count):
+        return self.chosen(self.draw(ranges, count * CANDIDATES), count)
 
-    def descend(self, x, lower, upper):
-        """Damped Gauss-Newton descents from all rows at once. Returns the lowest first."""
-        costs = self.costs(x)
-        damping = np.ones(len(x))
-        stalls = np.zeros(len(x), int)
-        active = np.arange(len(x) if np.any(lower < upper) else 0)
-        for iteration in range(1, ITERATIONS + 1):
-            if not active.size:
-                break
-            dampings = damping[active, None] * DAMPINGS
-            trials = self.steps(x[active], dampings, lower, upper)
-            trial_costs = self.costs(trials.reshape(-1, x.shape[1])).reshape(dampings.shape)
-            choice = (np.arange(active.size), trial_costs.argmin(axis=1))
-            gain = costs[active] - trial_costs[choice]
-            better = gain > 0
-            x[active[better]] = trials[choice][better]
-            costs[active[better]] = trial_costs[choice][better]
-            damping[active] = np.where(better, dampings[choice], dampings[:, -1] / DAMPINGS[0])
-            stalls[active] = np.where(gain > NO_GAIN, 0, stalls[active] + 1)
-            active = active[stalls[active] < STALLS]
-            if iteration % CULL_EVERY == 0:
-                active = active[np.argsort(costs[active])[: max(active.size // 2, SURVIVORS)]]
-        return x[np.argsort(costs)]
+    def chosen(self, candidates, count):
+        """So many starts: half of them blind, and half the lowest of the other candidates."""
+        blind, others = np.split(candidates, [count // 2])
+        return np.vstack([blind, others[np.argsort(self.descent.costs(others))[: count // 2]]])
 
-    @np.errstate(all="ignore")
-    def steps(self, x, dampings, lower, upper):
-        """Where each row goes with each of its dampings: (rows, dampings, parameters)."""
-        free = np.flatnonzero(lower < upper)
-        scales = np.where(self.is_log, 1, np.maximum(np.abs(x), self.scales))[:, free]
-        shifted = np.repeat(x[:, None], free.size + 1, axis=1)
-        shifted[:, 1 + np.arange(free.size), free] += DIFFERENCE * scales
-        residuals = self.likelihood.residuals(self.to_points(shifted.reshape(-1, x.shape[1])))
-        residuals = residuals.reshape(len(x), free.size + 1, -1)
-        jacobian = (residuals[:, 1:] - residuals[:, :1]) / DIFFERENCE
-        gradient = np.einsum("rpb,rb->rp", jacobian, residuals[:, 0])
+    def redrawn(self, component):
+        drawn = self.draw(self.plausible, 2 * COMPONENT_STARTS * CANDIDATES)
+        rows = np.where(np.isin(self.names, component), drawn, self.known()[0])
+        return self.chosen(rows, COMPONENT_STARTS)
 
-        # A parameter that presses against its bound stays there.
-        moves = np.where(gradient > 0, (x > lower)[:, free], (x < upper)[:, free])
-        jacobian *= moves[:, :, None]
-        gradient *= moves
-        hessian = jacobian @ jacobian.transpose(0, 2, 1)
+    def known(self):
+        """The points to start from in every search, the best minimum first."""
+        return np.vstack([self.minima, self.recent, self.given[:1]])
 
-        # The 1 restrains parameters without effect. The floor keeps the matrix regular.
-        diagonal = np.einsum("rpp->rp", hessian)[:, None]
-        ridge = dampings[:, :, None] * (1 + 1e-3 * diagonal) + 1e-12 * (1 + diagonal)
-        damped = hessian[:, None] + ridge[..., None] * np.eye(free.size)
-        step = np.linalg.solve(damped, -gradient[:, None, :, None])[..., 0]
-        trials = np.repeat(x[:, None], dampings.shape[1], axis=1)
-        trials[:, :, free] += np.nan_to_num(step * scales[:, None])
-        return trials.clip(lower, upper)
+    # Regular minima
 
-    def polish(self, x, ranges):
-        """A simplex search, which does not share the blind spots of Gauss-Newton."""
-        lower, upper = self.box(ranges)
-        free = lower < upper
-        if not free.any():
-            return x
+    def regular_ends(self, starts, ranges):
+        """The regular minima within these ranges that the starts lead to, the lowest first."""
+        held = [name for name, (low, high) in ranges.items() if low == high]
+        is_regular = partial(self.is_regular, held=held)
+        ends, has_converged = self.descent.descend(starts, *self.descent.box(ranges), is_regular)
+        return ends[has_converged & is_regular(ends)]
 
-        def moved(offsets):
-            row = x.copy()
-            row[free] += offsets * self.scales[free]
-            return row.clip(lower, upper)
+    def distinct(self, x):
+        costs = self.descent.costs(x)
+        order = np.argsort(costs)
+        return x[order[np.diff(costs[order], prepend=-np.inf) > SAME_COST]]
 
-        size = free.sum()
-        simplex = 0.02 * np.vstack([np.zeros(size), np.eye(size)])
-        options = {"initial_simplex": simplex, "fatol": 1e-4, "xatol": np.inf, "maxfev": 400}
-        found = minimize(
-            lambda offsets: self.costs(moved(offsets))[0],
-            np.zeros(size),
-            method="Nelder-Mead",
-            options=options,
+    def add_minima(self, starts):
+        """Keep the minima that these starts lead to. A new best must also outlast a simplex."""
+        ends = self.regular_ends(starts, self.plausible)
+        if not len(ends):
+            return
+        ends = self.distinct(ends)
+        while len(ends) and self.is_new_best(self.point(ends[0])):
+            polished = self.descent.polish(ends[0], *self.descent.box(self.plausible))
+            confirmed = self.regular_ends(polished[None], self.plausible)
+            ends = np.vstack([confirmed, ends[1:]])
+            if len(confirmed):
+                self.best = self.point(confirmed[0])
+        if len(ends):
+            self.minima = self.distinct(np.vstack([self.minima, ends]))[:KNOWN_MINIMA]
+
+    def is_new_best(self, point):
+        return self.best is None or point.cost < self.best.cost - SAME_COST
+
+    def minimum(self, ranges, count=PROFILE_STARTS):
+        """The lowest regular minimum with these parameters in these ranges, or None."""
+        ranges = self.plausible | ranges
+        ends = self.regular_ends(np.vstack([self.known(), self.starts(ranges, count)]), ranges)
+        if not len(ends):
+            return None
+        self.recent = np.vstack([ends[:1], self.recent])[:RECENT_POINTS]
+        found = self.point(ends[0])
+        if self.is_new_best(found):
+            self.add_minima(ends[:1])
+        return found
+
+    def no_signal(self):
+        absent = {name: (0, 0) for name in self.likelihood.signals if name in self.names}
+        return self.point(self.lowest_end(self.given, self.plausible | absent))
+
+    # Points of any kind, which can speak for the library but never against it
+
+    def lowest_end(self, starts, ranges):
+        ends, _ = self.descent.descend(starts, *self.descent.box(ranges), self.is_no_pole)
+        return ends[np.argmax(self.is_no_pole(ends))]
+
+    def lowest_point(self, ranges, enough):
+        """The lowest point with these parameters in these ranges, and the others within bounds.
+
+        Ever slower searches are tried until one finds a cost of `enough` or less.
+        """
+        bounds = self.bounds | ranges
+        count = 2 * self.likelihood.starts
+        searches = (
+            self.known,
+            lambda: self.along_valley(bounds),
+            lambda: self.starts(self.plausible | ranges, count),
+            lambda: self.starts(self.stretched() | ranges, count),
         )
-        return moved(found.x)
+        x = self.known()[0]
+        for starts in searches:
+            x = self.lowest_end(np.vstack([x, starts()]), bounds)
+            if self.point(x).cost <= enough:
+                return self.point(x)
+        polished = self.descent.polish(x, *self.descent.box(bounds))
+        return self.point(polished if self.is_no_pole(polished[None])[0] else x)
+
+    def along_valley(self, ranges):
+        """The point reached by moving the best minimum into these ranges in small steps."""
+        x = first = self.known()[0]
+        last = first.clip(*self.descent.box(ranges))
+        is_moved = last != first
+        lower, upper = self.descent.box(self.bounds)
+        for held in np.linspace(first, last, VALLEY_STEPS + 1)[1:]:
+            box = np.where(is_moved, held, lower), np.where(is_moved, held, upper)
+            x = self.descent.descend(x[None], *box, self.is_no_pole)[0][0]
+        return x
 
     def allowed_points(self, ceiling):
-        """Plausible points below a cost, spread out by a random walk from the known minima."""
-        lower, upper = self.box(self.plausible)
-        known = self.known.clip(lower, upper)
-        known = known[self.costs(known) < ceiling]
+        """Regular points below a cost, spread out by a random walk from the regular minima."""
+        if not len(self.minima):
+            return []
+        costs = self.descent.costs
+        lower, upper = self.descent.box(self.plausible)
+        known = self.minima[costs(self.minima) < ceiling]
         if not len(known):
             return []
         walkers = self.rng.choice(known, WALKERS)
         for _ in range(WALK_STEPS):
-            # Differences between walkers follow the region's shape. The noise separates them.
+            # Differences between walkers follow the region's shape. Noise separates them, and has
+            # many sizes so that some of it fits into the narrowest valley.
             difference = self.rng.permutation(walkers) - self.rng.permutation(walkers)
-            noise = 1e-3 * self.scales * self.rng.normal(size=walkers.shape)
+            sizes = 10 ** self.rng.uniform(-6, -2, (WALKERS, 1))
+            noise = sizes * self.descent.scales * self.rng.normal(size=walkers.shape)
             trials = walkers + self.rng.random((WALKERS, 1)) * difference + noise
             trials = trials.clip(lower, upper)
-            accepted = self.costs(trials) < ceiling
+            accepted = costs(trials) < ceiling
             walkers[accepted] = trials[accepted]
-        return [self.point(x) for x in np.vstack([known, walkers])]
+        return [self.point(x) for x in np.vstack([known, walkers[self.is_regular(walkers)]])]
