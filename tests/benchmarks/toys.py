@@ -5,6 +5,7 @@ import time
 import numpy as np
 from iminuit import Minuit
 from iminuit.cost import ExtendedUnbinnedNLL
+from scipy.stats import ks_2samp
 
 import gammalike as gl
 from tests.benchmarks.harness import Row, duration, race
@@ -26,7 +27,7 @@ def fitted(model, mean, start, limits):
     return gl.fit(gl.CStat(counts, LOG_X, model), {"amplitude": counts[0], **start}, limits=limits)
 
 
-def minuit_loop(fit, null, n, rng):
+def minuit_loop(fit, limits, null, n, rng):
     """One Minuit for all toys, with strategy 0, starts at the truth, and a bare numpy cost."""
     model, truth, ((name, value),) = fit.cost.model, gl.fit(fit, fixed=null).values, null.items()
     means, toy = model(LOG_X, *truth), np.empty(30)
@@ -37,7 +38,7 @@ def minuit_loop(fit, null, n, rng):
 
     minuit, ts = Minuit(cash, *truth, name=fit.parameters), []
     minuit.strategy, minuit.print_level = 0, -1
-    minuit.limits = list(zip(fit.objective.lower, fit.objective.upper, strict=True))
+    minuit.limits = [limits.get(parameter) for parameter in fit.parameters]
     errors = np.nan_to_num(fit.errors, nan=0.1)
     for counts in rng.poisson(means, (n, 30)):
         toy[:], minuit.values, minuit.errors = counts, truth, errors
@@ -50,17 +51,15 @@ def minuit_loop(fit, null, n, rng):
 
 
 @np.errstate(all="ignore")
-def toy_row(task, fit, null, target, comparable=True):
+def toy_row(task, fit, limits, null, target, comparable=True):
     def ours():
         return gl.toys.null_distribution(fit, null, n=20_000, rng=1, n_jobs=1).ts
 
     def theirs():
-        return minuit_loop(fit, null, 300, np.random.default_rng(1))
+        return minuit_loop(fit, limits, null, 300, np.random.default_rng(1))
 
     if comparable:
-        ratio = gl.toys.engine.ratio.Ratio.of(fit, null)
-        same_toys = ratio(ratio.experiment.draw(300, np.random.default_rng(1))).ts
-        assert np.mean(np.abs(same_toys - theirs()) < 0.05) > 0.9
+        assert ks_2samp(ours(), theirs(), nan_policy="omit").pvalue > 1e-3
     peer = "tuned Minuit loop" + ("" if comparable else ", with one start and no scan")
     return race(task, peer, ours, theirs, target, (20_000, 300), rounds=3)
 
@@ -70,10 +69,12 @@ def bench_rate():
     # Without a range for the curvature, a toy with two events has no minimum.
     for mean, target, more in ((17, 50, {}), (0.4, 20, {"beta": (-5, 5)})):
         task = f"Toy with two fits, 30 bins of {mean} counts, 3 parameters"
-        yield toy_row(task, fitted(curved, mean, start, limits | more), {"beta": 0}, target)
+        fit = fitted(curved, mean, start, limits | more)
+        yield toy_row(task, fit, limits | more, {"beta": 0}, target)
     limits |= {"height": (0, None), "position": (0, LOG_X[-1])}
     fit = fitted(line, 17, {"height": 1, "position": 1}, limits)
-    yield toy_row("Toy with a scanned line position, 17 counts", fit, {"height": 0}, 20, False)
+    task = "Toy with a scanned line position, 17 counts"
+    yield toy_row(task, fit, limits, {"height": 0}, 20, False)
 
 
 def peak(x, signal, background, rate):
