@@ -106,6 +106,13 @@ class Law(ABC):
         """Return the family of one part of the data, which is `family` unless the parts differ."""
         return self.family
 
+    def size(self, values: Array) -> Array:
+        """Return the size of data or of a prediction, by which amplitudes are first guessed.
+
+        :meta private:
+        """
+        return np.asarray(np.abs(values).sum(axis=-1))
+
     def total(self, data: Arrays, prediction: Arrays) -> float:
         """Return the statistic of one data set, summed in blocks that fit the cache."""
         size = len(data[0])
@@ -120,6 +127,17 @@ class Law(ABC):
     def quick_total(self, data: Arrays) -> Callable[[Arrays], float]:
         """Return `total` for these data, as a function that may trade its last digits for speed."""
         return partial(self.total, data)
+
+
+class FittedLaw(Law):
+    """A statistic in the form of a law, which is good for fitting but draws no toys.
+
+    :meta private:
+    """
+
+    def sample(self, mean: Array, rng: np.random.Generator) -> Array:
+        """Refuse."""
+        raise TypeError(f"{type(self).__name__} draws no toys")
 
 
 def _count_weight(variance: Array) -> Array:

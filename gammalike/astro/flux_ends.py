@@ -61,12 +61,8 @@ def with_index_limited(fit: Fit, flux: Spectrum) -> tuple[Fit, tuple[str, ...]]:
 
 def _loose_shapes_if_undetected(fit: Fit) -> list[int]:
     objective = fit.objective
-    shapes = {
-        j
-        for i, off in fit.landscape.switched_off.items()
-        if off.value - fit.point.value < SHAPELESS_TS
-        for j in objective.roles[i].shapes
-    }
+    faint = [i for i in objective.free_positions if fit.ts_of(i) < SHAPELESS_TS]
+    shapes = {j for i in faint for j in objective.roles[i].shapes}
     return [j for j in sorted(shapes) if objective.free[j] and not objective.has_range[j]]
 
 
@@ -77,7 +73,7 @@ def _softening(fit: Fit, flux: Spectrum, j: int) -> int:
     if not ends:
         return 0
     energy = min(ends) * np.array([1.0, 1.5, 2.0])
-    x = fit.fingerprint.x
+    x = fit.generic.x
     ratio = flux(energy, moved(x, j, x[j] + 1)) / flux(energy, x)
     slopes = -np.diff(np.log(ratio)) / np.diff(np.log(energy))
     return next((sign for sign in (1, -1) if np.allclose(slopes, sign)), 0)
@@ -87,7 +83,7 @@ def ends_of(fit: Fit, flux: Callable[[Any], Any]) -> Ends:
     """Return the interval of a function of all parameters."""
     value = np.asarray(flux(fit.values)).item()
     # A fit that ends where a bin's mean is 0 may be its own fingerprint, so a step is tried too.
-    x, objective = fit.fingerprint.x, fit.objective
+    x, objective = fit.generic.x, fit.objective
     trials = x, objective.clip(x + objective.free * guessed(x, fit.point.steps) / 2)
     if all(np.asarray(flux(trial)).item() == value for trial in trials):
         return Ends(value, value)  # it depends on no free parameter, as beyond a spectrum's end
@@ -111,7 +107,7 @@ def may_diverge(fit: Fit, integral: Callable[[Any], float], sigma: float) -> boo
             continue
         # Where the best amplitude is 0, a small one is allowed too.
         absent = [i for i in amplitudes if x[i] == objective.roles[i].off]
-        if np.isinf(integral(moved(x, absent, fit.fingerprint.x[absent]))):
+        if np.isinf(integral(moved(x, absent, fit.generic.x[absent]))):
             return True
     return False
 

@@ -11,7 +11,8 @@ from gammalike.astro.flux_ends import SHAPELESS_TS
 from gammalike.astro.refolding import BandLikelihoods, Refolded, without_off_bias
 from gammalike.astro.runs import runs_of
 from gammalike.cost.tabulated import Tabulated
-from gammalike.fitting.descent import measure
+from gammalike.fitting.derivatives import scoring
+from gammalike.fitting.descent import forward_steps
 from gammalike.fitting.fit import as_fit
 from gammalike.fitting.fit import fit as minimum
 from gammalike.fitting.objective import moved
@@ -218,7 +219,7 @@ def _bands_of(
     positions = sorted({i for run in runs for i in run.positions})
     is_off = [i for i in positions if fit.point.x[i] == fit.objective.roles[i].off]
     if is_off and not any(run.signal.any() for run in runs):
-        x = moved(fit.point.x, is_off, fit.fingerprint.x[is_off])
+        x = moved(fit.point.x, is_off, fit.generic.x[is_off])
         runs, _ = runs_of(fit.objective, x, model)
         notes.append("the fitted flux is 0, so norm has no meaning")
     trials = _slightly_away(fit, runs[0].x, positions)
@@ -235,11 +236,7 @@ def _slightly_away(fit: Fit, x: Array, positions: list[int]) -> list[tuple[Array
     shapes = [i for i in positions if objective.free[i] and not objective.roles[i].is_alone]
     if not shapes:
         return []
-    rises = [
-        point.value - fit.point.value
-        for i, point in fit.landscape.switched_off.items()
-        if i in positions
-    ]
+    rises = [fit.ts_of(i) for i in positions if np.isfinite(fit.ts_of(i))]
     if np.isinf(fit.point.steps[shapes]).any() or max(rises, default=np.inf) < SHAPELESS_TS:
         return None
     errors, correlation = _errors_without_bounds(fit, shapes)
@@ -252,10 +249,13 @@ def _slightly_away(fit: Fit, x: Array, positions: list[int]) -> list[tuple[Array
 def _errors_without_bounds(fit: Fit, shapes: list[int]) -> tuple[Array, Array]:
     """Return errors and correlations from the Fisher information, which holds on a bound too."""
     objective = fit.objective
-    with objective.in_use():
-        steps, parabola = measure(objective, objective.pieces.at(fit.point.x), fit.point.steps)
+    x, _, steps = fit.point
     used = objective.free & np.isfinite(steps)
-    curvatures, axes = np.linalg.eigh(np.nan_to_num(parabola.part(used).bend))
+    held = objective.fixing(np.flatnonzero(~used))
+    with objective.in_use():
+        taken = forward_steps(held, x[:, None], np.where(used, steps, 1.0)[:, None])
+        model = scoring(held, x[:, None], taken).cleaned().rescaled(steps[used, None] / taken[used])
+    curvatures, axes = np.linalg.eigh(model.curvature[..., 0])
     root = np.zeros((len(steps), used.sum()))
     root[used] = axes / np.sqrt(np.maximum(curvatures, _FLAT))
     lengths = np.linalg.norm(root[shapes], axis=1)
@@ -332,7 +332,7 @@ def _rises(best: Fit, norms: Array) -> Array:
     """Return the rise at each norm; all in one call if there is nothing to profile."""
     if best.nfit > 1:
         return profile(best, "norm", norms).delta_ts
-    terms = [piece.term for piece in best.objective.pieces.each if piece.term is not None]
+    terms = [piece.term for piece in best.objective.pieces if piece.term is not None]
     costs = [term.law.statistic(term.data, term.predict([norms[:, None]])) for term in terms]
     return np.asarray(np.maximum(sum(cost.sum(axis=1) for cost in costs) - best.fval, 0.0))
 
@@ -340,7 +340,7 @@ def _rises(best: Fit, norms: Array) -> Array:
 def _unbiasing(best: Fit, norms: Array) -> Array:
     """Return what a band's groups without OFF counts add to its table, at each norm."""
     added = np.zeros(len(norms))
-    for piece in best.objective.pieces.each:
+    for piece in best.objective.pieces:
         if piece.term is None or not piece.term.law.counts_off:
             continue
         x = best.point.x[piece.at].tolist()

@@ -254,10 +254,11 @@ def _detectable(totals: list[_Total], sigma: float) -> float:
     if any(total.alpha is None and not total.background for total in totals):
         return 0.0  # without a background, any signal is significant
 
-    def shortfall(norm: float) -> float:
-        cost = Sum(*(total.cost(norm) for total in totals))
+    def shortfall(norms: Array) -> Any:
+        cost = Sum(*(total.cost(norms[0]) for total in totals))
         return float(np.sqrt(max(minimum(cost, fixed={"signal": 0}).fval, 0.0))) - sigma
 
     signal = sum(total.signal for total in totals)
     variance = sum(total.scaled_background + total.variance for total in totals)
-    return crossing(shortfall, 0.0, sigma * (np.sqrt(variance) + sigma / 6) / signal, np.inf).x
+    step = sigma * (np.sqrt(variance) + sigma / 6) / signal
+    return float(crossing(shortfall, 0.0, -sigma, step, np.inf)[0])

@@ -13,8 +13,8 @@ from numpy.typing import ArrayLike
 
 from gammalike.astro.pulsation import read_weighted
 from gammalike.cost.data import DataCost
-from gammalike.cost.event_laws import Multinomial
-from gammalike.cost.events import EventCost, Events, sample_points
+from gammalike.cost.event_laws import EVENTS, Multinomial
+from gammalike.cost.events import EventCost, Events, Plan, sample_points, with_total
 from gammalike.inputs import checks
 from gammalike.inputs.checks import Numbers
 from gammalike.inputs.frozen import frozen
@@ -125,7 +125,7 @@ class PulseTemplate(DataCost, EventCost):
     def density(self, phases: Array, weights: Any, args: Args) -> Array:
         """Return the probability density of the phase, for photons of these weights."""
         area = self._domain.integral(self._profile, args)
-        profile = self._profile(phases, args) / (area if area > 0 else np.nan)
+        profile = self._profile(phases, args) / np.where(area > 0, area, np.nan)
         return np.asarray(weights * profile + (1 - weights))
 
     def statistic(self, args: Args) -> float:
@@ -171,6 +171,16 @@ class PulseTemplate(DataCost, EventCost):
         law = self._domain, density, _unit_area, is_extended
         classes = _weight_classes(weights, self._repeats)
         return (_Photons(phases, self._repeats, *law, profile=self._profile, classes=classes),)
+
+    def fitted_terms(self, plan: Plan) -> list[Term] | None:
+        """Return the photons as the minimiser takes them, each with its own weight."""
+        if not self.follows_its_law:
+            return None
+        repeats = np.ones(len(self._used[0])) if self._repeats is None else self._repeats
+        return [Term(EVENTS, (np.append(repeats, repeats.sum()),), self._at_photons)]
+
+    def _at_photons(self, args: Args) -> Arrays:
+        return with_total(self.density(*self._used, args), 0.0)
 
     def _mean_density(self, weight: float, phases: Array, args: Args) -> Array:
         return self.density(phases, weight, args)

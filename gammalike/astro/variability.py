@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from gammalike.cost.onoff import OnOff
 from gammalike.counting.counting import Counting
 from gammalike.fitting.fit import fit
+from gammalike.fitting.minimize import minimize
 from gammalike.fitting.result import Fit
 from gammalike.inputs import checks
 from gammalike.inputs.checks import Seed
@@ -280,9 +281,9 @@ def _toys(experiment: Experiment, flux: float, size: int, rng: np.random.Generat
     means = flux * cost.x + cost.alpha * _backgrounds(cost.n_off, cost.x / cost.alpha, size, rng)
     means += _LEAST_COUNTS * cost.x / cost.x.sum()
     n_on = rng.multinomial(round(cost.n_on.sum()), means / means.sum(axis=1, keepdims=True))
-    batch = experiment.batch([(n_on.astype(float), np.tile(cost.n_off, (size, 1)))])
-    _, ts = batch.minimum(experiment.objective, experiment.start(size), experiment.scales)
-    return {"ts": ts}
+    toys = experiment.with_data([(n_on.astype(float), np.tile(cost.n_off, (size, 1)))])
+    start = np.repeat(experiment.truth[:, None], size, axis=1)
+    return {"ts": minimize(toys, start).sound_value}
 
 
 def _backgrounds(n_off: Array, trend: Array, size: int, rng: np.random.Generator) -> Array:

@@ -129,6 +129,11 @@ def function_of(minuit: Minuit) -> tuple[Callable[..., float], bool]:
     return minuit.fcn._fcn, bool(minuit.fcn._array_call)
 
 
+def gradient_of(minuit: Minuit) -> Any:
+    """Return the gradient that a Minuit uses, or None."""
+    return minuit.fcn._grad
+
+
 def with_own_data(cost: iminuit.cost.Cost) -> iminuit.cost.Cost:
     """Copy one of iminuit's costs with its data, which its setters change in place."""
     functions = (getattr(cost, name, None) for name in ("_model", "_model_grad"))

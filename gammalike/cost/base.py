@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import singledispatch
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -20,15 +20,17 @@ from gammalike.laws import Term
 from gammalike.numerics.arrays import Args, Array
 from gammalike.stats.measurements import Measurement
 
-if TYPE_CHECKING:
-    from gammalike.cost.sum import Sum
-
 _RELATIVE_STEP = 1e-6  # of a nuisance, for its derivative
 
 
 @singledispatch
 def draw(cost: Any, args: Args, ax: Any, **options: Any) -> None:
     """Draw a cost. `gammalike.plot` registers how, for each kind."""
+
+
+@singledispatch
+def added(cost: Any, *terms: Any) -> Any:
+    """Return the sum of terms, of which ``cost`` is one. `gammalike.cost.sum` registers how."""
 
 
 class Additive(IminuitHooks):
@@ -75,15 +77,11 @@ class Additive(IminuitHooks):
         """Return the unit of a built-in spectrum's parameter, or of a tabulated one."""
         return None
 
-    def __add__(self, other: Any) -> Sum:
-        from gammalike.cost.sum import Sum  # a sum is made of costs, so it imports this module
+    def __add__(self, other: Any) -> Any:
+        return added(self, self, other)
 
-        return Sum(self, other)
-
-    def __radd__(self, other: Any) -> Sum:
-        from gammalike.cost.sum import Sum
-
-        return Sum(other, self)
+    def __radd__(self, other: Any) -> Any:
+        return added(self, other, self)
 
     def arguments(self, values: Any) -> list[float]:
         """Return parameter values in order, from a mapping by name or from a sequence.
@@ -193,6 +191,20 @@ class Cost(Additive):
         if term is None:
             raise TypeError(f"{type(self).__name__} cannot be simulated: it has no probability law")
         return _Redrawn(self, replace(term, data=term.draw(args, rng)))
+
+    def fitted_terms(self, plan: Any) -> list[Term] | None:
+        """Return terms that let the minimiser treat a cost without a `term` like one with it.
+
+        :meta private:
+        """
+        return None
+
+    def interactions(self) -> list[list[int]]:
+        """Return sets of positions, such that the prediction adds up from a function of each.
+
+        :meta private:
+        """
+        return [list(range(len(self._parameters)))]
 
     def signal(self, args: Args) -> Array | None:
         """Return the expected signal counts, if this cost counts events."""

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from gammalike.inputs import checks
 from gammalike.inputs.frozen import frozen
+from gammalike.laws import Arrays, FittedLaw
 from gammalike.numerics.arrays import Array, Mask
 from gammalike.numerics.splines import Splines
 
+_STEP = 1e-4  # of a row's width
+_LEAST_CURVATURE = 0.01  # in its widths; a row of an upper limit is straight
 _EDGE = 0.01  # a value within this share of the outermost interval is at the table's end
 _FAR_BELOW = 1e-30  # of a row that starts above 0; no start value is that wrong
 _GAP_CHANGE = 0.1
@@ -48,6 +52,11 @@ class Curves:
         inner_low = self.low + _EDGE * (x[:, 1] - self.low)
         self._inner_low = np.where(self.low == 0, just_below_zero, inner_low)
         self._inner_high = self.high - _EDGE * (self.high - _from_end(x, 2))
+        lowest = np.nanargmin(y, axis=1)[:, None]
+        is_far = y > np.take_along_axis(y, lowest, axis=1) + 1
+        distances = np.abs(x - np.take_along_axis(x, lowest, axis=1))
+        self.widths = np.minimum(np.where(is_far, distances, np.inf).min(axis=1), self._unit)
+        self.typical = np.abs(np.take_along_axis(x, lowest, axis=1)[:, 0]) + self.widths
         self._depth = np.maximum(np.nanmax(y, axis=1) - np.nanmin(y, axis=1), 1.0)
 
     def __call__(self, values: Array) -> Array:
@@ -67,6 +76,26 @@ class Curves:
         linear_below = np.where(self.low > 0, _FAR_BELOW * self.low, self._unit)
         beyond = np.abs(np.arcsinh(values / linear_below) - np.arcsinh(nearest / linear_below))
         return np.asarray(self(nearest) + self._depth * beyond * (2 + beyond))
+
+
+@dataclass(frozen=True, eq=False)
+class TableLaw(FittedLaw):
+    """The continued rows as a function of the prediction. The data only give its rough size."""
+
+    curves: Curves
+
+    def statistic(self, data: Arrays, prediction: Arrays) -> Array:
+        """Return each row's -2 ln L."""
+        return self.curves.continued(prediction[0])
+
+    def derivatives(self, data: Arrays, prediction: Arrays) -> tuple[Arrays, Arrays]:
+        """Return slope and weight, from differences upwards, since a row may start at 0."""
+        widths = self.curves.widths
+        step = _STEP * np.maximum(widths, np.abs(prediction[0] - data[0]))
+        here, once, twice = (self.curves.continued(prediction[0] + k * step) for k in range(3))
+        slope = (4 * once - 3 * here - twice) / (2 * step)
+        curvature = (twice - 2 * once + here) / (2 * step**2)
+        return (slope,), (np.sqrt(np.maximum(curvature, _LEAST_CURVATURE * (_STEP / step) ** 2)),)
 
 
 def read_table(values: Any, delta_ts: Any, unit: str) -> tuple[Array, Array]:

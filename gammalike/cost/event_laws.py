@@ -1,4 +1,4 @@
-"""Laws of counts whose total is fixed, or is stated by the model."""
+"""Laws of single events, and of counts whose total is fixed or is stated by the model."""
 
 from __future__ import annotations
 
@@ -8,10 +8,12 @@ from functools import partial
 
 import numpy as np
 
-from gammalike.laws import POISSON, Arrays, Poisson
+from gammalike.laws import POISSON, Arrays, FittedLaw, Poisson
 from gammalike.numerics.arrays import Array
-from gammalike.stats.kernels import poisson_deviance
+from gammalike.stats.kernels import TINY, poisson_deviance
 from gammalike.stats.moments import Moments
+
+_TOTAL_WEIGHT = 0.03  # adds 0.1 % to the information on the number of events
 
 
 class Coupled(Poisson):
@@ -108,3 +110,55 @@ def _with_last(values: Array, last: float) -> Array:
     values = np.array(values)
     values[..., -1] = last
     return values
+
+
+class EventLaw(FittedLaw):
+    """How often each event occurs ``(w,)``, given the densities there ``(rho,)``.
+
+    The last bin holds the number of events and its expectation. A place with w = 0 only forbids a
+    negative density. The outer product of the scores stands for the Fisher information, as in the
+    method of Berndt, Hall, Hall and Hausman.
+    """
+
+    def statistic(self, data: Arrays, prediction: Arrays) -> Array:
+        """Return -2 w ln(rho), and in the last bin twice the expectation."""
+        (repeats,), (density,) = data, prediction
+        values: Array = np.log(density + TINY * (repeats == 0))
+        values *= -2 * repeats
+        values[..., -1] = np.where(density[..., -1] < 0, np.inf, 2 * density[..., -1])
+        return values
+
+    def derivatives(self, data: Arrays, prediction: Arrays) -> tuple[Arrays, Arrays]:
+        """Return slope and weight."""
+        (repeats,), (density,) = data, prediction
+        inverse = 1 / (density + TINY)
+        return self._with_total(repeats, -2 * repeats * inverse, np.sqrt(np.abs(repeats)) * inverse)
+
+    def size(self, values: Array) -> Array:
+        """Return the number of events."""
+        return np.asarray(np.abs(values[..., -1]))
+
+    def _with_total(self, repeats: Array, slope: Array, weight: Array) -> tuple[Arrays, Arrays]:
+        slope[..., -1] = 2
+        # The total adds no curvature. A little is left, to show a component that misses all events.
+        weight[..., -1] = _TOTAL_WEIGHT / np.sqrt(repeats[..., -1] + 1)
+        return (slope,), (weight,)
+
+
+class LogEventLaw(EventLaw):
+    """The same for a model that gives the logarithm of its density."""
+
+    def statistic(self, data: Arrays, prediction: Arrays) -> Array:
+        """Return -2 w ln(rho), and in the last bin twice the expectation."""
+        values: Array = -2 * data[0] * prediction[0]
+        values[..., -1] = 2 * prediction[0][..., -1]
+        return values
+
+    def derivatives(self, data: Arrays, prediction: Arrays) -> tuple[Arrays, Arrays]:
+        """Return slope and weight."""
+        repeats = data[0] + 0 * prediction[0]
+        return self._with_total(repeats, -2 * repeats, np.sqrt(repeats))
+
+
+EVENTS = EventLaw()
+LOG_EVENTS = LogEventLaw()

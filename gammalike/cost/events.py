@@ -10,23 +10,76 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from gammalike.cost.base import Cost
-from gammalike.cost.event_laws import Multinomial
+from gammalike.cost.event_laws import EVENTS, Multinomial
 from gammalike.instrument.domain import Domain, is_notable
 from gammalike.instrument.nuisances import ONE, Factor
 from gammalike.laws import POISSON, Arrays, Poisson, Term
-from gammalike.numerics.arrays import BLOCK, Args, Array
+from gammalike.numerics.arrays import BLOCK, Args, Array, side_by_side
 from gammalike.numerics.cells import Cells
 from gammalike.numerics.quadrature import Integrand
 from gammalike.stats.kernels import TINY
 
 _FACTORS = 8  # densities that share one logarithm
 _SAFE_RANGE = 1e35  # so many factors within this range neither overflow nor underflow
+_GUARDS = 128  # places at which a searched density must not be negative
 _SAMPLE = 1000  # events, and also even steps, at which a model's shape is examined
+
+
+class Plan(NamedTuple):
+    """At which places a fit evaluates a list of events along one axis.
+
+    Attributes
+    ----------
+    guards : bool
+        Whether to add even steps without events, so that the density cannot be negative there.
+    cells : int or None
+        If there are more events, neighbours are merged into about so many.
+    """
+
+    guards: bool = False
+    cells: int | None = None
+
+    def places(self, x: Array, repeats: Array | None, bounds: Array) -> tuple[Array, Array]:
+        """Return the places, and the number of events at each."""
+        repeats = np.ones(x.shape[-1]) if repeats is None else repeats
+        if x.ndim > 1 or not x.size:
+            return x, repeats
+        if self.cells and len(x) > self.cells:
+            x, repeats = _merged(x, repeats, self.cells)
+        if not self.guards:
+            return x, repeats
+        low, high = np.where(np.isfinite(bounds[0]), bounds[0], [x.min(), x.max()])
+        guards = low + (high - low) * (np.arange(_GUARDS) + 0.5) / _GUARDS
+        return np.concatenate([x, guards]), np.concatenate([repeats, np.zeros(_GUARDS)])
+
+
+def _merged(x: Array, repeats: Array, cells: int) -> tuple[Array, Array]:
+    """Return the mean place and the number of events in cells, half even and half equally full."""
+    even = np.linspace(x.min(), x.max(), cells // 2)
+    edges = np.union1d(even, np.sort(x)[:: len(x) // (cells // 2)])
+    index = np.searchsorted(edges, x)
+    counts = np.bincount(index, repeats)
+    return np.bincount(index, repeats * x)[counts > 0] / counts[counts > 0], counts[counts > 0]
+
+
+def as_total(given: Any) -> Any:
+    """Return what a model states as its integral: a float, or a column for rows of parameters."""
+    total = np.asarray(given, float)
+    return total.item() if total.size == 1 else total
+
+
+def with_total(density: Array, total: Any) -> Arrays:
+    """Return the prediction for `EventLaw`: the densities, and then their total."""
+    rows = np.broadcast_shapes(density.shape[:-1], np.shape(total)[:-1])
+    prediction = np.empty((*rows, density.shape[-1] + 1))
+    prediction[..., :-1] = density
+    prediction[..., -1:] = total
+    return (prediction,)
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +104,7 @@ class Events:
     repeats: Array | None
     domain: Domain
     density: Integrand
-    expected: Callable[[Args], float]
+    expected: Callable[[Args], Any]
     extended: bool
     stretch: Factor = ONE
 
@@ -59,6 +112,18 @@ class Events:
     def number(self) -> float:
         """The number of events."""
         return self.x.shape[-1] if self.repeats is None else float(self.repeats.sum())
+
+    def fitted(self, plan: Plan) -> Term:
+        """Return the events as the minimiser takes them."""
+        x, repeats = plan.places(self.x, self.repeats, self.domain.bounds)
+        return Term(EVENTS, (np.append(repeats, self.number),), partial(self._fitted, x))
+
+    def _fitted(self, x: Array, args: Args) -> Arrays:
+        density, total = self.density(x, args), self.expected(args)
+        # An infinite total stands for a density that is negative somewhere.
+        if self.extended:
+            return with_total(density, np.where(total == np.inf, -1.0, total))
+        return with_total(density / np.where(total > 0, total, -1.0), 0.0)
 
     def cells(self, args: Args) -> Cells:
         """Return cells on which the integration rule resolves the density."""
@@ -127,6 +192,12 @@ class EventCost(Cost):
         written = (vars(kind).keys() & own for kind in type(self).__mro__)
         return "event_lists" in next(filter(None, written))
 
+    def fitted_terms(self, plan: Plan) -> list[Term] | None:
+        """Return a term for each list, unless a subclass has a statistic of its own."""
+        return (
+            [events.fitted(plan) for events in self.event_lists()] if self.follows_its_law else None
+        )
+
     def nodes(self, args: Args) -> Term | None:
         """Return the expected counts on the integration nodes, for the lists that are counted."""
         lists = self._counted_lists()
@@ -161,7 +232,7 @@ def _expected_on_nodes(lists: Sequence[Events], args: Args) -> Term:
 
 
 def _side_by_side(parts: Sequence[Callable[[Args], Arrays]], args: Args) -> Arrays:
-    return (np.concatenate([part(args)[0] for part in parts]),)
+    return (side_by_side([part(args)[0] for part in parts]),)
 
 
 def _normalised(law: Multinomial, predict: Callable[[Args], Arrays], args: Args) -> Arrays:

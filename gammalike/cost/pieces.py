@@ -8,11 +8,10 @@ from functools import partial
 from typing import Any, Protocol, Self, runtime_checkable
 
 import iminuit.cost
-import numpy as np
 
 from gammalike.cost.base import Cost
 from gammalike.laws import Arrays, Term
-from gammalike.numerics.arrays import Args, Array
+from gammalike.numerics.arrays import Args, Array, side_by_side
 
 
 @runtime_checkable
@@ -87,14 +86,12 @@ def alike(pieces: Sequence[Piece]) -> list[list[Piece]]:
 
 
 def stacked(pieces: Sequence[Piece]) -> list[Piece]:
-    """Merge terms of one law and the same parameters, so that the law is applied only once.
-
-    The result takes single parameter values, not batches of toys.
-    """
+    """Merge terms of one law and the same parameters, so that the law is applied only once."""
     groups: dict[Hashable, list[Piece]] = {}
     for k, piece in enumerate(pieces):
         term = piece.term
-        groups.setdefault(k if term is None else (id(term.law), *piece.at), []).append(piece)
+        is_data = term is not None and piece.cost is not None
+        groups.setdefault((id(term.law), *piece.at) if term and is_data else k, []).append(piece)
     return [group[0] if len(group) == 1 else _stacked(group) for group in groups.values()]
 
 
@@ -141,4 +138,4 @@ def _predict_all(terms: Sequence[Term], args: Args) -> Arrays:
 
 
 def _side_by_side(parts: Sequence[Arrays]) -> Arrays:
-    return tuple(map(np.concatenate, zip(*parts, strict=True)))
+    return tuple(map(side_by_side, zip(*parts, strict=True)))

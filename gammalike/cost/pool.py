@@ -19,7 +19,7 @@ from gammalike.instrument.grouping import (
     is_sparse,
 )
 from gammalike.laws import PROFILED_BACKGROUND, Arrays, Term
-from gammalike.numerics.arrays import Args, Array
+from gammalike.numerics.arrays import Args, Array, side_by_side
 
 Placed = tuple[Any, list[int]]
 """A cost, and the positions of its parameters."""
@@ -92,6 +92,10 @@ class Pool(Cost):
         ends = [end for run, _ in self._runs for end in run.span or ()]
         return (min(ends), max(ends)) if ends else None
 
+    def interactions(self) -> list[list[int]]:
+        """Return the positions of each run's parameters."""
+        return [piece.at for piece in self._pieces]
+
     def term(self) -> Term:
         """Return the groups as data, prediction and law."""
         return self._term
@@ -131,7 +135,7 @@ class Pool(Cost):
         """Return alpha and signal in the bins of all runs, for one or a batch of parameters."""
         terms = [(piece.term, _own(piece, args)) for piece in self._pieces]
         predictions = [term.predict(own) for term, own in terms if term]
-        return tuple(map(_side_by_side, zip(*predictions, strict=True)))
+        return tuple(map(side_by_side, zip(*predictions, strict=True)))
 
     def _by_run(self, values: Array) -> list[Array]:
         sizes = [len(piece.term.data[0]) for _, piece in self._runs if piece.term]
@@ -140,11 +144,3 @@ class Pool(Cost):
 
 def _own(piece: Piece, args: Args) -> list[Any]:
     return [args[i] for i in piece.at]
-
-
-def _side_by_side(parts: Sequence[Array]) -> Array:
-    """Join along the bins. In a batch, a part that all toys share lacks their axis."""
-    toys = max(part.shape[:-1] for part in parts)
-    if toys:
-        parts = [np.broadcast_to(part, (*toys, part.shape[-1])) for part in parts]
-    return np.concatenate(parts, axis=-1)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -40,28 +39,19 @@ def redraw(total: Sum, args: Args, rng: np.random.Generator | None) -> Sum:
         return Sum(*(t.remeasured(measured) if isinstance(t, Cost) else t for t in terms))
 
 
-def terms_of(
-    total: Sum, stand_ins: Callable[[Piece], list[Term] | None] = lambda piece: None
-) -> list[Placed] | None:
-    """Return the sum as data, predictions and laws, up to a constant, if all of it is binned.
+def terms_of(total: Sum) -> list[Placed] | None:
+    """Return the sum as data, predictions and laws, up to a constant, if all of it is binned."""
+    terms = [(binned_term(piece), piece.at) for piece in total.pieces() if piece.at]
+    return None if any(term is None for term, _ in terms) else terms  # type: ignore[return-value]
 
-    ``stand_ins`` may give terms for a piece that is not.
-    """
-    terms = []
-    for piece in total.pieces():
-        function, at = piece.function, piece.at
-        cost = function.cost if isinstance(function, Foreign) else None
-        if isinstance(cost, iminuit.cost.NormalConstraint):
-            predict = partial(_whitened, Whitening(_root(cost)).weights)
-            terms.append((Term(GAUSSIAN, predict(cost.value.tolist()), predict), at))
-        elif isinstance(function, Term):
-            terms.append((function, at))
-        elif not isinstance(cost, iminuit.cost.Constant):
-            found = stand_ins(piece)
-            if found is None:
-                return None
-            terms += [(term, at) for term in found]
-    return terms
+
+def binned_term(piece: Piece) -> Term | None:
+    """Return a piece as a term, if it is binned or is one of iminuit's constraints."""
+    cost = piece.function.cost if isinstance(piece.function, Foreign) else None
+    if not isinstance(cost, iminuit.cost.NormalConstraint):
+        return piece.term
+    predict = partial(_whitened, Whitening(_root(cost)).weights)
+    return Term(GAUSSIAN, predict(cost.value.tolist()), predict)
 
 
 def _pooled_runs(total: Sum, args: Args, rng: np.random.Generator | None) -> dict[int, list[Any]]:

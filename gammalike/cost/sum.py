@@ -11,7 +11,7 @@ import numpy as np
 from iminuit.util import describe
 
 from gammalike.cost.adapters.base import Adapter
-from gammalike.cost.base import Additive, Cost
+from gammalike.cost.base import Additive, Cost, added
 from gammalike.cost.data import DataCost
 from gammalike.cost.pieces import Piece, alike, joined, piece_of
 from gammalike.cost.pool import Placed, Pool, pooled
@@ -233,6 +233,11 @@ class Sum(Frozen, Additive):
         constraints = sum(len(cost.measurements) for cost in costs if isinstance(cost, Cost))
         repeats = constraints - len(self._measurements)
         return sum(cost.ndata for cost in costs) - repeats
+
+
+@added.register
+def _(cost: Additive, *terms: Any) -> Sum:
+    return Sum(*terms)
 
 
 def _has_model(term: Any) -> bool:

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gammalike.cost.curves import Curves, read_table
+from gammalike.cost.curves import Curves, TableLaw, read_table
 from gammalike.cost.data import DataCost
 from gammalike.inputs import checks
 from gammalike.inputs.checks import Numbers
@@ -15,6 +15,7 @@ from gammalike.inputs.frozen import frozen
 from gammalike.inputs.model import Function, Limits, Model, flat, own_parameters
 from gammalike.inputs.units import base_units
 from gammalike.instrument.nuisances import ONE, Nuisance, Signature
+from gammalike.laws import Arrays, Term
 from gammalike.numerics.arrays import Args, Array
 
 
@@ -131,9 +132,12 @@ class Tabulated(DataCost):
         """Return the interpolated -2 ln L, or NaN outside the table."""
         return float(np.add.reduce(self._curves(self._predict(args))))
 
-    def continued(self, args: Args) -> float:
-        """Return `statistic`, but rising outside the table."""
-        return float(self._curves.continued(self._predict(args)).sum())
+    def fitted_terms(self, plan: Any) -> list[Term]:
+        """Return the table as the minimiser takes it: continued, so that a fit finds its way in."""
+        return [Term(TableLaw(self._curves), (self._curves.typical,), self._as_prediction)]
+
+    def _as_prediction(self, args: Args) -> Arrays:
+        return (self._predict(args),)
 
     def simulate(self, args: Args, rng: "np.random.Generator | None") -> NoReturn:
         """Refuse, as a table does not say how its data scatter."""

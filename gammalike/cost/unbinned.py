@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gammalike.cost.data import DataCost
-from gammalike.cost.events import EventCost, Events, log_density_sum, sample_points
+from gammalike.cost.events import EventCost, Events, as_total, log_density_sum, sample_points
 from gammalike.inputs import checks
 from gammalike.inputs.frozen import frozen
 from gammalike.inputs.model import Function, Model, Units, check_x_unit
@@ -151,9 +151,9 @@ class Unbinned(DataCost, EventCost):
             return values
         return values + self._scale.times(self._background(x, ()), args)
 
-    def expected(self, args: Args) -> float:
+    def expected(self, args: Args) -> Any:
         """Return the integral of `density` over the domain."""
-        return self._signal_counts(args) + float(self._scale.times(self._background_counts, args))
+        return self._signal_counts(args) + self._scale.times(self._background_counts, args)
 
     def curve(self, args: Args) -> Array:
         """Return the model's own values, at some of the events and across the domain."""
@@ -218,18 +218,19 @@ class Unbinned(DataCost, EventCost):
     def _possible_flux(self, x: Array, args: Args) -> Array:
         """Return the model, or infinity if the density is negative: a fit would exploit that."""
         values = self._flux(x, args)
-        if values.min() < 0:
-            density = self.density(x, args)
-            if density.min() < -_ROUNDING * density.max():
-                return values + np.inf
-        return values
+        if not values.min() < 0:
+            return values
+        density = self.density(x, args)
+        largest = density.max(axis=-1, keepdims=True)
+        is_negative = density.min(axis=-1, keepdims=True) < -_ROUNDING * largest
+        return np.where(is_negative, np.inf, values)
 
-    def _signal_counts(self, args: Args) -> float:
+    def _signal_counts(self, args: Args) -> Any:
         if self._integral is None:
             counts = self._domain.integral(self._possible_flux, args, self._flux.scale(args))
         else:
-            counts = float(self._integral(*self._flux.model.packed(args[: self._flux.size])))
-        return float(self._efficiency.times(counts, args)) if counts != np.inf else np.inf
+            counts = as_total(self._integral(*self._flux.model.packed(args[: self._flux.size])))
+        return self._efficiency.times(counts, args)
 
     def _model_gradient(self, args: Args) -> Array:
         cells = self._domain.integrator.grid(self._flux, args, self._flux.scale(args))

@@ -292,12 +292,12 @@ class _OnRegion:
     def off_density(self, x: Array, args: Args) -> Array:
         return self.off.density(x, args[self.own])
 
-    def off_counts(self, args: Args) -> float:
+    def off_counts(self, args: Args) -> Any:
         return self.off.expected(args[self.own])
 
-    def signal_counts(self, args: Args) -> float:
-        return float(self.efficiency(args) * self.signal.integral(args))
+    def signal_counts(self, args: Args) -> Any:
+        return self.efficiency(args) * self.signal.integral(args)
 
-    def integral(self, *args: float) -> float:
+    def integral(self, *args: float) -> Any:
         background = self.scale(args) * self.alpha * self.off_counts(args)
-        return float(self.signal_counts(args) + background)
+        return self.signal_counts(args) + background

@@ -1,130 +1,181 @@
-"""Coordinates in which a narrow valley is round and straight.
+"""The axis of a template bank: values of one parameter that are evenly spaced in turning angle.
 
-Differences along the parameters' own axes cannot resolve such a valley, as between the intercept
-and the slope of a line in mission seconds.
+As a parameter changes, the model's shape moves along a curve. The cost can have another minimum
+only where that curve has turned, so starts are spread by the angle that its tangent sweeps. That
+makes them dense for a line or a period and sparse for an index, whatever their units.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gammalike.cost.pieces import Piece
-from gammalike.fitting.evaluation import Pieces
-from gammalike.fitting.objective import Objective, Point
-from gammalike.fitting.roles import Role
-from gammalike.numerics.arrays import Args, Array, Mask
+from gammalike.numerics.arrays import Array
 
-_FLATTEST = 1e-10  # the least curvature that one turn of the axes takes for real
-_WELL_MEASURED = 5  # steps from 0, for a factor to be taken in its logarithm
-_EPSILON = float(np.finfo(float).eps)
+SPACING = 0.5
+"""Radians between neighbouring starts. A line half-way between two loses 2 % of its TS."""
+
+_FIRST_POINTS = 33
+_EVEN_POINTS = 65  # across the limits of a cost that shows no shape
+_FARTHEST = 32  # times its size, to which a parameter without limits is first tried
+_HALVINGS = 10  # likewise, towards 0
+_MOST_REFINEMENTS = 6
+_PARTS = 4  # into which a refinement divides a gap
+_MOST_POINTS = 20_000
+_MOST_OPEN_POINTS = 2000  # without limits, a frequency could turn for ever
+_FADED = 0.05  # radians that are left to turn where an axis ends
+_SAME_DIRECTION = 0.97  # cosine
+
+Shapes = Callable[[Array], tuple[Array, Array]]
+"""From values to the shapes in sigmas, and the number of data that each shape rests on."""
 
 
-@dataclass(frozen=True, eq=False)
-class Axes:
-    """Coordinates u for which x is ``origin + u @ directions``, to first order.
+class Axis(NamedTuple):
+    """Values with the angle turned up to each, and the number of data that their shapes rest on.
 
-    Where ``logs`` is true, the logarithm of the parameter is linear in u.
+    Outside of ``regular``, the shape has stopped changing: the parameter runs off.
     """
 
-    base: Objective
-    origin: Point
-    directions: Array
-    logs: Mask
+    values: Array
+    arc: Array
+    support: Array
+    regular: tuple[float, float] = (-np.inf, np.inf)
 
-    @classmethod
-    def along_parameters(cls, base: Objective, origin: Point, use: Mask, logs: Mask) -> Axes:
-        """Return one axis of one step for each parameter in ``use``."""
-        logs = logs & use & (np.abs(origin.x) > _WELL_MEASURED * origin.steps)
-        return cls(base, origin, np.diag(np.where(use, origin.steps, 0.0))[use], logs)
-
-    def turned(self, bend: Array) -> Axes:
-        """Return axes along which a parabola, given along the present ones, is round.
-
-        They are made orthogonal one by one, those that touch few pieces first. A run's own
-        nuisance so keeps an axis that touches no other run.
-        """
-        touched = np.array([len(pieces) for pieces in self.base.pieces.merged_with])
-        order = np.argsort((self.directions != 0) @ touched, kind="stable")
-        bend = bend[np.ix_(order, order)]
-        curvatures, principal = np.linalg.eigh(bend)
-        least = _FLATTEST * max(curvatures[-1], 1.0)
-        if curvatures[0] < least:
-            bend = (principal * np.maximum(np.abs(curvatures), least)) @ principal.T
-        directions = np.empty_like(self.directions)
-        root = np.linalg.cholesky(bend)
-        for k, row in enumerate(self.directions[order]):  # a general solver would blur the zeros
-            directions[k] = (row - root[k, :k] @ directions[:k]) / root[k, k]
-        return replace(self, directions=directions)
-
-    def centred(self, u: Array, value: float) -> Axes:
-        """Return the same axes about another point."""
-        x = self.place(u)
-        stretch = np.where(self.logs, x / self.origin.x, 1.0)
-        origin = Point(x, value, self.origin.steps * stretch)
-        return replace(self, origin=origin, directions=self.directions * stretch)
-
-    def place(self, u: Array) -> Array:
-        """Return the parameters at these coordinates."""
-        return _place(self.origin.x, self.directions, self.logs, u)
+    def grid(self, spacing: float = SPACING) -> Array:
+        """Return values that are so many radians apart, with both ends."""
+        marks = np.linspace(self.arc[0], self.arc[-1], int(np.ceil(self.length / spacing)) + 1)
+        chosen = np.interp(marks, self.arc, np.arange(len(self.arc))).round().astype(int)
+        return np.asarray(self.values[np.union1d(chosen, [0, len(self.values) - 1])])
 
     @property
-    def covariance(self) -> Array:
-        """The covariance of all parameters, if the cost is round along these axes."""
-        return np.asarray(self.directions.T @ self.directions)
+    def length(self) -> float:
+        """The whole angle."""
+        return float(self.arc[-1] - self.arc[0])
 
-    @property
-    def is_lost_in_rounding(self) -> bool:
-        """Whether an axis is so long that the rounding of its end is felt: the cost is flat."""
-        lengths = np.abs(self.directions).max(axis=0)
-        return bool(np.any(1e3 * _EPSILON * lengths > self.origin.steps))
+    def take(self, which: Any) -> Axis:
+        """Return a part of the axis."""
+        return Axis(self.values[which], self.arc[which], self.support[which], self.regular)
 
-    def objective(self) -> Objective:
-        """Return the cost as a function of the coordinates, undefined outside the limits."""
-        size = len(self.directions)
-        reach = np.abs(self.origin.x) + np.abs(self.directions).max(axis=0)
-        in_steps = np.max(reach / self.origin.steps, where=self.directions.any(axis=0), initial=0)
-        return replace(
-            self.base,
-            pieces=Pieces([self._seen(piece) for piece in self.base.pieces.merged], size),
-            names=tuple(f"u{k}" for k in range(size)),
-            lower=np.full(size, -np.inf),
-            upper=np.full(size, np.inf),
-            free=np.ones(size, bool),
-            roles=(Role(),) * size,
-            rounding=max(self.base.rounding, _EPSILON * in_steps),
+
+class Scales(NamedTuple):
+    """What is known of a parameter beforehand; see `gammalike.fitting.objective.Probe`."""
+
+    value: float
+    error: float
+    reach: float
+    low: float
+    high: float
+    spans: list[tuple[float, float]]
+
+
+def even_grid(low: float, high: float, size: int) -> Array:
+    """Return even steps, in the logarithm if the range spans a decade."""
+    return (np.geomspace if 0 < 10 * low <= high else np.linspace)(low, high, size)
+
+
+def even_axis(low: float, high: float) -> Axis:
+    """Return the axis for a cost that shows no shape."""
+    steps = np.arange(float(_EVEN_POINTS))
+    return Axis(even_grid(low, high, _EVEN_POINTS), SPACING * steps, steps + np.inf)
+
+
+def axis_of(shapes: Shapes, known: Scales, floor: float) -> Axis | None:
+    """Return a parameter's axis, unless its shape hardly turns. Changes below ``floor`` are noise."""
+    if np.isinf(known.low) and known.value > 0 and _is_even(shapes, known.value, floor):
+        known = known._replace(low=0.0)
+    curve = _Curve(shapes, _first_values(known), floor)
+    is_open = [not np.isin(limit, curve.values) for limit in (known.low, known.high)]
+    is_limited = np.isfinite(known.high - known.low)
+    returns = [False, False]
+    for refinement in range(_MOST_REFINEMENTS + 1):
+        for end in np.flatnonzero(is_open):
+            returns[end] |= curve.cut_at_return(known.value, 2 * end - 1)
+        room = (_MOST_POINTS if is_limited else _MOST_OPEN_POINTS) - len(curve.values)
+        if refinement == _MOST_REFINEMENTS or not curve.refine(known.value, room // _PARTS):
+            break
+    arc = curve.arc()
+    if not arc.size or arc[-1] < SPACING:
+        return None
+    first = np.searchsorted(arc, _FADED, "right") - 1
+    last = np.searchsorted(arc, arc[-1] - _FADED)
+    low, high = curve.values[[first, last]]
+    fades = np.array(is_open) & ~np.array(returns)
+    regular = np.where(fades, [low, high], [-np.inf, np.inf])
+    # A limit is always tried, as the lowest cost may lie there.
+    kept = np.unique(np.clip(np.arange(len(arc)), *np.where(is_open, [first, last], [0, len(arc)])))
+    return Axis(curve.values, arc, curve.support, tuple(regular)).take(kept)
+
+
+def _is_even(shapes: Shapes, value: float, floor: float) -> bool:
+    """Whether a negative value gives nothing new, as for a width."""
+    (here, mirrored), _ = shapes(np.array([value, -value]))
+    return not min(np.linalg.norm(here - mirrored), np.linalg.norm(here + mirrored)) > floor
+
+
+def _first_values(known: Scales) -> Array:
+    """Return values between the limits, across the data, and ever farther from the start."""
+    value, error, reach, low, high, spans = known
+    farthest = _FARTHEST * max(abs(value), reach)
+    distances = error * 2.0 ** np.arange(np.log2(farthest / error))
+    found = [value + distances, value - distances, value / 2.0 ** np.arange(_HALVINGS)]
+    ranges = [*spans, (low, high)]
+    found += [even_grid(*ends, _FIRST_POINTS) for ends in set(ranges) if np.isfinite(ends).all()]
+    found.append(np.array([limit for limit in (low, high) if np.isfinite(limit)]))
+    return np.unique(np.concatenate(found).clip(low, high))
+
+
+class _Curve:
+    """The shapes at the values so far, in order, as far as the model is defined."""
+
+    def __init__(self, shapes: Shapes, values: Array, floor: float) -> None:
+        self._shapes_at = shapes
+        self._floor = floor
+        self._keep(values, *shapes(values))
+
+    def _keep(self, values: Array, shapes: Array, support: Array) -> None:
+        order = np.argsort(values)
+        order = order[np.isfinite(np.vecdot(shapes, shapes))[order]]
+        self.values, self._shapes, self.support = values[order], shapes[order], support[order]
+        chords = np.diff(self._shapes, axis=0)
+        self._lengths = np.sqrt(np.vecdot(chords, chords))
+        self._gaps = np.flatnonzero(self._lengths > self._floor)  # across which the shape moves
+        self._tangents = chords[self._gaps] / self._lengths[self._gaps, None]
+        self._angles = np.arccos(np.vecdot(self._tangents[1:], self._tangents[:-1]).clip(-1, 1))
+
+    def arc(self) -> Array:
+        """Return the angle turned up to each value. Each turn is shared by its two gaps."""
+        shares = np.zeros(len(self.values))
+        shares[self._gaps[:-1] + 1] += self._angles / 2
+        shares[self._gaps[1:] + 1] += self._angles / 2
+        return np.cumsum(shares)
+
+    def refine(self, start: float, most: int) -> bool:
+        """Divide some gaps next to a sharp turn, nearest to the start first; False if none is."""
+        is_sharp = self._angles > 1.5 * SPACING
+        gaps = np.union1d(self._gaps[:-1][is_sharp], self._gaps[1:][is_sharp])
+        gaps = self._gaps if len(self._gaps) == 1 else gaps
+        gaps = gaps[self._lengths[gaps] > _PARTS * self._floor]
+        gaps = gaps[np.argsort(np.abs(self.values[gaps] - start))[: max(most, 0)]]
+        if not gaps.size:
+            return False
+        values = np.linspace(self.values[gaps], self.values[gaps + 1], _PARTS + 1)[1:-1].ravel()
+        known = self.values, self._shapes, self.support
+        self._keep(
+            *map(np.concatenate, zip(known, (values, *self._shapes_at(values)), strict=True))
         )
+        return True
 
-    def _seen(self, piece: Piece) -> Piece:
-        """Return a piece as a function of the coordinates that move its parameters."""
-        at = piece.at
-        moving = np.flatnonzero(self.directions[:, at].any(axis=1))
-        place = partial(
-            _place,
-            self.origin.x[at],
-            self.directions[np.ix_(moving, np.array(at, int))],
-            self.logs[at],
-        )
-        through = partial(_through, place, self.base.lower[at], self.base.upper[at])
-        term = piece.term
-        if term is None:
-            return Piece(partial(through, piece.function), moving.tolist())
-        return Piece(replace(term, predict=partial(through, term.predict)), moving.tolist())
-
-
-def _place(origin: Array, directions: Array, logs: Mask, u: Any) -> Array:
-    change = np.dot(u, directions)
-    return np.asarray(np.where(logs, origin * np.exp(change / origin), origin + change))
-
-
-def _through(
-    place: Callable[[Args], Array], lower: Array, upper: Array, function: Any, u: Args
-) -> Any:
-    x = place(u)
-    if not ((lower <= x) & (x <= upper)).all():
-        raise ValueError("outside the limits")
-    return function(x.tolist())
+    def cut_at_return(self, start: float, side: int) -> bool:
+        """End the curve where it has come round to the start's direction, as a phase does."""
+        if not self._gaps.size:
+            return False
+        own = int(np.argmin(np.abs(self.values[self._gaps] - start)))
+        turned = np.r_[0, np.cumsum(self._angles)]
+        is_parallel = np.abs(self._tangents @ self._tangents[own]) > _SAME_DIRECTION
+        returns = self._gaps[is_parallel & (side * (turned - turned[own]) > np.pi)]
+        if returns.size:
+            kept = slice(returns[0] + 2) if side > 0 else slice(returns[-1], None)
+            self._keep(self.values[kept], self._shapes[kept], self.support[kept])
+        return bool(returns.size)

@@ -1,107 +1,85 @@
-"""The covariance at a minimum, from second differences.
-
-HESSE steps along the parameter axes, and is several per cent off if they are strongly correlated.
-Here each pass steps along the axes on which the pass before found the cost to be round.
-"""
+"""The covariance at a minimum: the inverse of the observed information, as from HESSE."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from gammalike.fitting.axes import Axes
-from gammalike.fitting.descent import Descent, Outcome
-from gammalike.fitting.objective import Objective
-from gammalike.fitting.parabola import expand, rounding, second_difference
+from gammalike.fitting.derivatives import hessian
+from gammalike.fitting.descent import central_steps
+from gammalike.fitting.objective import Minima, Objective, moved
+from gammalike.fitting.parts import tried
 from gammalike.numerics.arrays import Array, Mask
 
-_AGREEMENT = 0.005  # between two passes, after which no more are made
-_POOREST = 0.2  # the agreement without which the cost has no curvature to speak of
-_LIKE_FISHER = 0.3  # a Hessian this near the descent's own needs no second pass ...
-_BENIGN = 0.01  # ... unless the correlations have an eigenvalue below this
-_MOST_PASSES = 10
-_SHORTEST = 1e-5  # share of an error, below which no step is taken to stay within the limits
+_STEP = 0.2  # of an error. A shorter step would see the kinks of a table, on which minima lie.
+_SHORTER = 10  # for another try, if a step has left the model's domain
+_FLAT = 2e-15  # an eigenvalue of a correlation matrix that is mere rounding, per parameter
+_FLAT_WITHOUT_LAW = 1e-7  # the same where the second differences are those of the cost itself
 
 
-def covariance_at(objective: Objective, found: Descent, use: Mask) -> Axes | None:
-    """Return the polished minimum with axes of one error each, if the cost has a curvature."""
-    is_smooth = found.outcome is Outcome.CONVERGED and found.parabola is not None
-    bend = found.parabola.part(use).bend if found.parabola else np.eye(use.sum())
-    bend = bend if np.abs(bend).sum() < 1e100 else np.eye(use.sum())
-    # Only the Fisher information of bins is a check that second differences do not share.
-    is_benign = is_smooth and objective.pieces.are_binned and np.linalg.eigvalsh(bend)[0] > _BENIGN
-    start = Axes.along_parameters(objective, found.point, use, objective.factors)
-    axes, passes = _passes(start.turned(bend), None, is_benign)
-    if axes is None:
-        axes = _in_logarithms(objective, found, use, bend)
-    if axes is not None and (passes == 1 or not _is_jagged(axes)):
-        return axes
-    plain = Axes.along_parameters(objective, found.point, use, np.zeros(len(use), bool))
-    return _passes(plain, 1.0, False)[0]  # long steps see past kinks
+def covariance_roots(objective: Objective, minima: Minima) -> tuple[Array, Mask]:
+    """Return matrices L, shaped (rows, parameters, free), with L @ L.T each row's covariance.
+
+    The mask says which parameters have an error. One has none on a bound or without effect, and
+    none has if the minimum is flat. The objective and the minima are in amounts.
+    """
+    free = objective.free
+    has_error = free[:, None] & ~objective.on_bound(minima.x) & np.isfinite(minima.steps)
+    has_error &= np.isfinite(minima.value)
+    roots = np.zeros((len(minima.value), len(free), free.sum()))
+    if not has_error.any():
+        return roots, has_error
+    patterns, which = np.unique(has_error, axis=1, return_inverse=True)
+    for k, use in enumerate(patterns.T):
+        rows = np.flatnonzero(which.ravel() == k)
+        if use.any():
+            held = objective.take(rows).fixing(np.flatnonzero(~use))
+            found = _roots(held, minima.x[:, rows], minima.steps[:, rows])
+            roots[np.ix_(rows, np.flatnonzero(use), np.arange(use.sum()))] = found
+    is_sound = np.isfinite(roots).all(axis=(1, 2))
+    return np.where(is_sound[:, None, None], roots, 0.0), has_error & is_sound
 
 
-def _in_logarithms(objective: Objective, found: Descent, use: Mask, bend: Array) -> Axes | None:
-    """Try with the other parameters in logarithms, which makes the valley of a product straight."""
-    start = Axes.along_parameters(objective, found.point, use, ~objective.factors)
-    axes = _passes(start.turned(bend), None, False)[0]
-    if axes is None:
-        return None
-    # In logarithms a flat, straight valley is bent, and so has errors that dwarf the values.
-    errors = np.sqrt(axes.covariance.diagonal())
-    return axes if np.all((errors < np.abs(axes.origin.x))[axes.logs]) else None
+def _roots(objective: Objective, x: Array, errors: Array) -> Array:
+    """Return the roots for rows in which all free parameters are regular; NaN if one is flat."""
+    free = objective.free
+    errors = np.where(free[:, None], errors, objective.probe.scales[:, None])
+    steps = central_steps(objective, x, errors, _STEP)
+    observed, fisher = _curvatures(objective, x, steps)
+    is_lost = ~np.isfinite(observed).all(axis=(1, 2))
+    if is_lost.any():
+        steps = steps / np.where(is_lost, _SHORTER, 1)
+        observed, fisher = _curvatures(objective, x, steps)
+    sizes = np.sqrt(np.diagonal(observed, axis1=1, axis2=2))
+    eigenvalues, axes = np.linalg.eigh(_correlation(observed))
+    is_flat = ~(eigenvalues[:, 0] > (0 if objective.has_law else _FLAT_WITHOUT_LAW))
+    if objective.has_law:
+        is_flat |= ~(np.linalg.eigvalsh(_correlation(fisher))[:, 0] > _FLAT * free.sum())
+    roots = (steps[free].T / sizes)[..., None] * axes / np.sqrt(eigenvalues[:, None])
+    return np.where(is_flat[:, None, None], np.nan, roots)
 
 
-def _passes(axes: Axes, share: float | None, is_benign: bool) -> tuple[Axes | None, int]:
-    """Return the axes from the two passes that agree best, and the number of passes."""
-    ones = np.ones(len(axes.directions))
-    is_long = share is not None
-    best, mismatch, passes = None, _POOREST, 0
-    for _ in range(2 if is_long else 2 * _MOST_PASSES):
-        objective = axes.objective()
-        here = objective.pieces.at(0 * ones)
-        shortest = second_difference(rounding(objective, here, ones))
-        share = share or shortest
-        slope, bend = expand(objective, here, ones, exact=True, share=share)
-        if not np.abs(slope).sum() + np.abs(bend).sum() < 1e100:  # a step went past a bound
-            share /= 4
-            if share < _SHORTEST:
-                break
-            continue
-        curvatures = np.linalg.eigvalsh(bend)
-        axes = _polished(axes, objective, here.value, slope, bend, curvatures[0] > 0).turned(bend)
-        passes += 1
-        change = np.abs(curvatures - 1).max()
-        if is_benign and passes == 1 and change < _LIKE_FISHER:
-            return axes, passes
-        if axes.is_lost_in_rounding or passes > _MOST_PASSES:
-            break
-        if passes > 1 and change < mismatch:
-            best, mismatch = axes, change
-        if mismatch < _AGREEMENT:
-            break
-        # Two passes must differ in their steps to check each other.
-        is_noisy = shortest > 0.1 and share < shortest
-        share = shortest if is_noisy else share / 2
-    return best, passes
+def _curvatures(objective: Objective, x: Array, steps: Array) -> tuple[Array, Array]:
+    """Return the observed and the expected curvature, with the rows first."""
+    if objective.gradient is not None and not objective.has_law:
+        observed = _from_gradient(objective, x[:, 0], steps[:, 0])[None]
+        return observed, observed
+    observed, fisher = hessian(objective, x, steps)
+    return observed.transpose(2, 0, 1), fisher.transpose(2, 0, 1)
 
 
-def _polished(
-    axes: Axes, objective: Objective, value: float, slope: Array, bend: Array, is_convex: bool
-) -> Axes:
-    """Take a Newton step if that helps."""
-    u = np.asarray(np.linalg.lstsq(bend, -slope / 2)[0] if is_convex else 0 * slope, float)
-    is_near = u @ u < 100  # a long step comes from a flat direction
-    found = objective(u) if is_near else np.inf
-    return axes.centred(u, found) if found < value else axes.centred(0 * u, value)
+def _from_gradient(objective: Objective, x: Array, steps: Array) -> Array:
+    """Return the curvature from differences of the user's gradient."""
+    assert objective.gradient is not None
+    columns = []
+    for i in objective.free_positions:
+        ends = [objective.clip(moved(x, i, x[i] + side * steps[i])) for side in (-1, 1)]
+        low, high = (tried(objective.gradient, end, np.nan * x) for end in ends)
+        columns.append(((high - low) * steps)[objective.free] * steps[i] / (ends[1] - ends[0])[i])
+    return np.asarray((np.array(columns) + np.transpose(columns)) / 4)
 
 
-def _is_jagged(axes: Axes) -> bool:
-    """Whether long steps agree among themselves but not with short ones, as for a table."""
-    objective = axes.objective()
-    for axis in np.eye(len(axes.directions)):
-        half, whole = (
-            (objective(k * axis) + objective(-k * axis)) / 2 - axes.origin.value for k in (0.5, 1)
-        )
-        gap = abs(4 * half - 1)
-        if gap > 0.1 and abs(whole - 4 * half) < 0.7 * gap:
-            return True
-    return False
+def _correlation(matrices: Array) -> Array:
+    """Return matrices with a unit diagonal, and zeros for those that have none."""
+    sizes = np.sqrt(np.diagonal(matrices, axis1=1, axis2=2))
+    scaled = matrices / sizes[:, None] / sizes[..., None]
+    return np.where(np.isfinite(scaled).all(axis=(1, 2), keepdims=True), scaled, 0.0)

@@ -1,4 +1,4 @@
-"""The maximum-likelihood fit."""
+"""The maximum-likelihood fit: probe the cost, descend from the start, search, and take the errors."""
 
 from __future__ import annotations
 
@@ -8,28 +8,24 @@ from typing import Any
 
 import numpy as np
 from iminuit import Minuit
-from iminuit.util import Matrix
 
 from gammalike.cost._iminuit import function_of
-from gammalike.cost.base import Additive, Cost
-from gammalike.cost.sum import Sum
-from gammalike.fitting.adapted import check_domains, lenient_start, with_adapted_roles
-from gammalike.fitting.covariance import covariance_at
-from gammalike.fitting.descent import Outcome, measure
-from gammalike.fitting.entry import inside_tables, with_break_inside
-from gammalike.fitting.minimize import finite_start, refuse_edge, with_wall
-from gammalike.fitting.objective import Objective, Point, moved
-from gammalike.fitting.probing import find_roles, generic_point, needs_survey
+from gammalike.cost.base import Additive
+from gammalike.cost.events import Plan
+from gammalike.fitting.bank import Bank
+from gammalike.fitting.edges import edge_error, edge_near, refuse_table_end
+from gammalike.fitting.minimize import minimize
+from gammalike.fitting.objective import FitError, Minima, Objective, Point, moved
+from gammalike.fitting.probing import probed
 from gammalike.fitting.reach import refuse_unreachable
 from gammalike.fitting.result import Fit
-from gammalike.fitting.roles import Kind
-from gammalike.fitting.search import LOWER, Landscape, search
-from gammalike.fitting.values import Values
+from gammalike.fitting.search import LOWER, Found, Search, searched
+from gammalike.fitting.start import check_domains, checked_start
+from gammalike.fitting.summary import fit_at
 from gammalike.inputs import checks
-from gammalike.inputs.frozen import frozen
 from gammalike.numerics.arrays import Array
 
-_TOLERANCE = 1e-7  # of the cost; the curvature of a bent valley is right only this near its floor
+_TOLERANCE = 1e-8  # of the cost
 _UNCHANGED = 1e-6  # how closely a cost must repeat its value, to be the one that was fitted
 
 
@@ -41,11 +37,10 @@ def fit(
     fixed: Mapping[str, float] | None = None,
     signal: str | Sequence[str] | None = None,
     domain: Any = None,
+    search: bool | None = None,
 ) -> Fit:
-    r"""Find the lowest minimum of a cost, at any parameter scale, and the covariance there.
+    r"""Find the minimum of a cost, at any parameter scale, and the covariance there.
 
-    Parameters that are limited on both sides are searched between their limits. Without limits,
-    a line or a break is sought across the data, and each component is also tried switched off.
     The covariance is :math:`2 H^{-1}`, with :math:`H` the Hessian of :math:`-2 \ln L`.
 
     Parameters
@@ -65,6 +60,10 @@ def fit(
     domain : array-like or dict, optional
         The range of the events of iminuit's unbinned costs, as for `Unbinned`. Toys, CLs and
         goodness of fit need it. If the terms of a sum differ in it, give a dict by term.
+    search : bool, optional
+        True finds the lowest regular minimum: between any limits, and across the data for a line
+        or a break. False keeps the one that the start leads to. The default is False for a
+        converged Minuit, as given for a `Fit`, and otherwise True. Helpers and toys follow it.
 
     Returns
     -------
@@ -87,6 +86,7 @@ def fit(
       flux  3e-12  +- 1e-12
     """
     objective, x = _read_cost(cost)
+    search = _read_search(cost, search)
     if not objective.names:
         raise ValueError("the cost has no parameters; free one, or multiply the model by a norm")
     if domain is not None:
@@ -103,10 +103,17 @@ def fit(
     if np.isnan(x).any():
         raise ValueError(f"start lacks a value for {objective.named(np.isnan(x))}")
     pinned = np.flatnonzero(objective.lower == objective.upper)
-    found = fit_afresh(objective.fixing([*held, *pinned]), x, _read_signal(objective, signal))
-    with np.errstate(all="ignore"):
+    found = fit_afresh(
+        objective.fixing([*held, *pinned]), x, _read_signal(objective, signal), search
+    )
+    with found.objective.in_use():
         check_domains(found.objective, found.point.x)
         refuse_unreachable(found.objective, found.point)
+        is_as_given = start is None and limits is None and fixed is None
+        if is_as_given and _has_converged(cost):
+            # MIGRAD may stop a few times its goal above the minimum that it is in.
+            gain = found.objective(np.array(cost.values)) - found.point.value
+            return relocated(found) if abs(gain) > 100 * LOWER else found
     return found
 
 
@@ -117,140 +124,100 @@ def as_fit(given: Any) -> Fit:
         return given
     if not isinstance(given, Minuit):
         raise TypeError(f"fit must be a Minuit or a result of gl.fit, not {type(given).__name__}")
-    found = fit(given)
-    minimum = given.fmin
-    if minimum is None or not minimum.is_valid:
-        return found
-    with found.objective.in_use():
-        theirs = found.objective(np.array(given.values))
-    # MIGRAD may stop a few times its goal above the minimum that it is in.
-    return relocated(found) if found.point.value < theirs - 100 * LOWER else found
+    return fit(given)
 
 
 def relocated(better: Fit) -> Fit:
     """Return a fit with the note that it replaces the one that the user had."""
     note = f"there is a better minimum, cost {better.fval:.3f} at {better.values}, which is used"
-    return replace(better, relocation=(note,), notes=(note, *better.notes))
-
-
-def declared_signals(objective: Objective) -> list[int] | None:
-    """Return the positions that ``signal=`` named, or None if it was not given."""
-    if all(role.declared is None for role in objective.roles):
-        return None
-    return [i for i, role in enumerate(objective.roles) if role.declared]
+    others = [other for other in better.notes if other not in better.relocation]
+    return replace(better, relocation=(note,), notes=(note, *others))
 
 
 @np.errstate(all="ignore")
-def fit_afresh(objective: Objective, x: Array, signals: Collection[int] | None) -> Fit:
-    """Find the roles of the parameters, and then the minimum."""
-    x = lenient_start(objective, inside_tables(objective, x))
-    probed, start, generic = _probed(objective, x, signals)
-    with probed.in_use():
-        inside = with_break_inside(probed, generic, start.x)
-    if inside is not None:
-        probed, start, _ = _probed(objective, inside, signals)
-    objective, steps = probed, start.steps
-    found = solve(objective, start)
+def fit_afresh(
+    objective: Objective, x: Array, signals: Collection[int] | None, search: bool
+) -> Fit:
+    """Probe the cost at a start, and find the minimum."""
+    objective, x = checked_start(objective.planned(Plan()), x)
+    guarded = objective.planned(Plan(guards=True)) if search else objective
+    if guarded is not objective and guarded.values(x[:, None])[0] < np.inf:
+        objective = guarded
+    objective, start = probed(objective, x)
+    found = _solve(objective, start, signals, search)
     # What had no effect at the start, such as a line outside the data, may have come to life.
-    was_blind = objective.of_kind(Kind.UNKNOWN) & np.isinf(steps)
-    if np.any(was_blind & objective.free & np.isfinite(found.point.steps)):
-        with objective.in_use():
-            objective = with_adapted_roles(find_roles(found.objective, found.fingerprint, signals))
-        return solve(objective, found.start, found.point)
+    was_idle = objective.free & objective.probe.is_idle
+    if np.any(was_idle & np.isfinite(found.point.steps)):
+        objective, _ = probed(objective, found.point.x)
+        return _solve(objective, found.point.x, signals, search)
     return found
 
 
-def _probed(
-    objective: Objective, x: Array, signals: Collection[int] | None
-) -> tuple[Objective, Point, Point]:
-    """Return the objective with its roles, the start with its steps, and a generic point nearby."""
-    start = _checked_start(objective, x)
-    objective = replace(objective, surveys=False)
-    with objective.in_use():
-        steps, _ = measure(objective, objective.pieces.at(start.x), start.steps, mixed=False)
-        start = start._replace(steps=steps)
-        generic = generic_point(objective, start)
-    objective = replace(objective, surveys=needs_survey(objective, generic.x)[0])
-    with objective.in_use():
-        return with_adapted_roles(find_roles(objective, generic, signals)), start, generic
+def refit(fit: Fit, objective: Objective, x: Array | None = None, keeps_own: bool = False) -> Fit:
+    """Fit again with other limits or other data, from the best fit or from ``x``.
+
+    With ``keeps_own``, the best fit stays unless ``x`` leads to a better minimum.
+    """
+    probe = fit.bank.probe
+    probe = probe._replace(start=objective.clip(probe.start), generic=objective.clip(probe.generic))
+    objective = replace(objective, probe=probe)
+    start = objective.clip(fit.point.x if x is None else x)
+    own = fit.point if keeps_own else None
+    found = _solve(objective, start, fit.objective.roles.declared, fit.search, own)
+    return replace(found, relocation=fit.relocation, notes=(*fit.relocation, *found.notes))
 
 
-def solve(objective: Objective, start: Point, known: Point | None = None) -> Fit:
-    """Fit an objective that has its roles, from the user's start and from a ``known`` point."""
-    with objective.in_use():
-        start = finite_start(objective, start._replace(value=objective(start.x)))
-        landscape = search(objective, start, _TOLERANCE, known)
-        best = landscape.best.point
-        generic = generic_point(objective, _switched_on(objective, best, start))
-        surveys, value = needs_survey(objective, generic.x)
-        if surveys and not objective.surveys:
-            return solve(replace(objective, surveys=True), start, best)
-        refuse_edge(objective, best)
-        return _with_covariance(objective, start, landscape, generic._replace(value=value))
-
-
-def _switched_on(objective: Objective, best: Point, start: Point) -> Point:
-    """Put a logarithm or a lifetime back at its start, if it ran off to where it adds nothing."""
-    faded = [
-        i
-        for i, role in enumerate(objective.roles)
-        if np.isinf(role.off) and objective(moved(best.x, i, role.off)) < best.value + LOWER
-    ]
-    x = moved(best.x, faded, start.x[faded])
-    return best._replace(x=x, steps=moved(best.steps, faded, start.steps[faded]))
-
-
-def refit(fit: Fit, objective: Objective, x: Array | None = None) -> Fit:
-    """Fit again with other limits or other data, from the same start and from ``x``."""
-    start = fit.start._replace(x=objective.clip(fit.start.x))
-    known = fit.point._replace(x=objective.clip(fit.point.x if x is None else x))
-    with objective.in_use():
-        can_start = objective(start.x) < np.inf
-    return replace(
-        solve(objective, start if can_start else known, known), relocation=fit.relocation
-    )
-
-
-def _with_covariance(
-    objective: Objective, start: Point, landscape: Landscape, fingerprint: Point
+def _solve(
+    objective: Objective,
+    start: Array,
+    signals: Collection[int] | None,
+    search: bool,
+    own: Point | None = None,
 ) -> Fit:
-    point = landscape.best.point
-    idle = objective.free & np.isinf(point.steps)
-    on_bound = objective.on_bound(point.x) & ~idle
-    regular = objective.free & ~on_bound & ~idle
-    axes = covariance_at(objective, landscape.best, regular) if regular.any() else None
-    covariance = Matrix(objective.names)
-    covariance[...] = np.where(np.outer(objective.free, objective.free), np.nan, 0.0)
-    if axes is None:
-        refuse_edge(objective, with_wall(objective.fixing(np.flatnonzero(~regular)), point))
-        point = point._replace(value=objective(point.x))
-    else:
-        point = axes.origin
-        block = np.ix_(regular, regular)
-        np.asarray(covariance)[block] = axes.covariance[block]
-    covariance.flags.writeable = False
-    ran_off = objective.off_ladder(point.x) & (landscape.best.outcome is Outcome.RAN_OFF)
-    remarks = {
-        "on a bound, so it has no symmetric error; use interval or upper_limit": on_bound,
-        "without effect at the best fit": idle,
-        "runs off towards infinity, so its value means little; limit it": ran_off & ~idle,
-        "without errors, as the minimum is flat or a kink; use interval": regular & (axes is None),
-    }
-    notes = [f"{objective.named(at)}: {remark}" for remark, at in remarks.items() if at.any()]
-    if isinstance(objective.cost, Cost | Sum):
-        notes += [*objective.cost.source_notes, *objective.cost.notes]
-    return Fit(
-        values=Values(objective.names, point.x),
-        errors=Values(objective.names, np.sqrt(np.diag(covariance))),
-        covariance=covariance,
-        objective=objective,
-        point=Point(frozen(point.x), point.value, frozen(point.steps)),
-        root=frozen(np.empty((len(point.x), 0)) if axes is None else axes.directions.T),
-        start=start,
-        landscape=landscape,
-        fingerprint=fingerprint,
-        notes=tuple(dict.fromkeys(notes)),
+    """Fit an objective that has been probed."""
+    bank = Bank(objective)
+    with objective.in_use():
+        best = minimize(objective, start[:, None], _TOLERANCE)
+        found = Found(np.zeros(1, int), best, np.zeros(1))
+        if own is not None:
+            best, found = Search(bank, objective.shapes).chosen(objective, Minima.of(own), best)
+        if search and (own is None or best.value[0] < own.value):
+            first = best
+            best, found = searched(bank, objective, best, may_rise=own is None)
+            if best.converged[0] and best.value[0] != first.value[0]:
+                best = best.or_lower(minimize(objective, best.x, _TOLERANCE))
+        _refuse_unsound(objective, start, best)
+        return fit_at(objective, bank, best, found, signals, search)
+
+
+def _refuse_unsound(objective: Objective, start: Array, best: Minima) -> None:
+    point = best.point()
+    if np.isinf(point.value):
+        raise ValueError(f"the cost is not finite at the start values: {objective.explain(start)}")
+    refuse_table_end(objective, point.x)
+    if best.converged[0]:
+        return
+    if (i := edge_near(objective, point)) is not None:
+        raise edge_error(objective, point.x, objective.names[i])
+    travelled = np.nan_to_num(np.abs(point.x - start) / objective.probe.reach)
+    suspects = objective.shapes or objective.free_positions
+    name = objective.names[suspects[int(np.argmax(travelled[suspects]))]]
+    raise FitError(
+        f"no minimum was found; the cost still falls at {objective.describe(point.x)}. "
+        f"Limit or fix {name}"
     )
+
+
+def _has_converged(cost: Any) -> bool:
+    return isinstance(cost, Minuit) and cost.fmin is not None and cost.fmin.is_valid
+
+
+def _read_search(cost: Any, search: Any) -> bool:
+    if search is None:
+        return cost.search if isinstance(cost, Fit) else not _has_converged(cost)
+    if not isinstance(search, bool | np.bool_):
+        raise TypeError(f"search must be True or False, not {search!r}")
+    return bool(search)
 
 
 def _read_cost(cost: Any) -> tuple[Objective, Array]:
@@ -272,7 +239,7 @@ def _given_cost(cost: Any) -> Any:
 
 def _read_signal(objective: Objective, signal: Any) -> list[int] | None:
     if signal is None:
-        return declared_signals(objective)
+        return objective.roles.declared if objective.roles else None  # type: ignore[no-any-return]
     names = [signal] if isinstance(signal, str) else signal
     if not isinstance(names, Collection) or isinstance(names, Mapping):
         raise TypeError(f"signal must be a parameter's name or a list of names, not {signal!r}")
@@ -282,16 +249,11 @@ def _read_signal(objective: Objective, signal: Any) -> list[int] | None:
     return positions
 
 
-def _checked_start(objective: Objective, x: Array) -> Point:
-    """Evaluate at the user's own values, where any error of the model is theirs to see."""
-    value = sum(piece.function(x[piece.at].tolist()) for piece in objective.pieces.merged)
-    return finite_start(objective, Point(x, value, np.full(len(x), np.nan)))
-
-
-@np.errstate(all="ignore")
 def _refuse_changed(fit: Fit) -> None:
-    x, expected, *_ = fit.fingerprint
-    if not abs(fit.objective(x) - expected) <= _UNCHANGED * max(1, 1e-3 * abs(expected)):
+    x, expected, _ = fit.generic
+    with fit.objective.in_use():
+        value = fit.objective(x)
+    if value != expected and not abs(value - expected) <= _UNCHANGED * max(1, 1e-3 * abs(expected)):
         raise ValueError(
             "the model or the data behind this fit have changed since it was made, or the model "
             "is random; fit again, with a model that depends on its arguments alone"

@@ -1,34 +1,28 @@
-"""MIGRAD and the simplex, for where Newton's steps stall: at kinks, walls and in noise.
+"""MIGRAD, for costs without a law and for rows that stall: at kinks, at edges and in noise.
 
-Minuit is reliable when every parameter's error is near 1. So each round estimates the errors,
-runs MIGRAD in those units, and checks the result without it.
+Minuit is reliable when every parameter's error is near 1. So it runs in units of the errors, and
+again with new ones for as long as it gains.
 """
 
-from collections.abc import Callable, Iterable
+from __future__ import annotations
 
 import numpy as np
-import scipy
 from iminuit import Minuit
 
-from gammalike.fitting.objective import FitError, Objective, Point, moved
-from gammalike.fitting.steps import guessed, step_size, unit_of
+from gammalike.fitting.edges import edge_near
+from gammalike.fitting.objective import Minima, Objective, Point, moved
+from gammalike.fitting.parts import tried
+from gammalike.fitting.steps import step_sizes
 from gammalike.numerics.arrays import Array, Mask
 
 _NEAR_LIMIT = 1e3
 """Limits more errors away than this are kept from Minuit, whose transform would lose digits."""
 _MOST_ROUNDS = 8
-_PROGRESS = 1e-5  # the least gain for which another round is worth while
-_UNFINISHED = 1e-3  # a gain in the last round that shows the cost to be falling still
-_ROUNDING = 1e-9
-
-
-def lowest(objective: Objective, point: Point, candidates: Iterable[Array]) -> Point:
-    """Return the lowest of a point and some candidates."""
-    for x in candidates:
-        value = objective(x)
-        if value < point.value or (np.isnan(point.value) and value < np.inf):
-            point = Point(x, value, point.steps)
-    return point
+_FAR = 30  # errors; after a longer way they are measured again
+_PROGRESS = 1e-4  # the least gain for which another round is worth while
+_OFF_BOUND = 0.05  # errors, by which MIGRAD starts inside a bound, where it sees no slope
+_BOTTOMLESS = -1e15  # a cost that has fallen this far has no minimum
+_EDM = 2e-8
 
 
 def near_limits(objective: Objective, x: Array, steps: Array) -> Array:
@@ -38,124 +32,94 @@ def near_limits(objective: Objective, x: Array, steps: Array) -> Array:
     return np.where(is_near, limits, [-np.inf, np.inf])
 
 
-def grind(objective: Objective, point: Point) -> tuple[Point, int]:
-    """Return the minimum nearest to a point of finite cost, and the calls of the cost that it took.
-
-    It trusts no derivative.
-    """
-    start = point
-    stalls = calls = 0
+def migrad(objective: Objective, start: Point) -> Minima:
+    """Return the minimum that one row leads to, from a point of finite cost."""
+    point, is_settled, has_met_edge = start, False, False
+    if not np.isfinite(point.steps[objective.free]).all():
+        point = point._replace(steps=step_sizes(objective, point.x, point.steps))
     for _ in range(_MOST_ROUNDS):
-        before = point.value
-        point, active = _leave_bounds(objective, _measured(objective, point))
-        if not active.any():
-            return point, calls
-        point, first_calls = _migrad(objective, point, active)
-        point, more_calls = _simplex(objective, point, active, size=0.5 if not stalls else 0.05)
-        calls += first_calls + more_calls
-        point = _snap(objective, point, active)
-        # A simplex can collapse against a wall, so one round without progress proves nothing.
-        stalls = stalls + 1 if before - point.value < _PROGRESS else 0
-        if stalls > 1 or (stalls and not _is_against_wall(objective, point, active)):
-            return point, calls
-    if before - point.value < _UNFINISHED:
-        return point, calls
-    raise no_minimum(objective, start, point)
+        before = point
+        scaled = _Scaled(objective, point)
+        point, is_valid = scaled.minimum()
+        has_met_edge |= scaled.has_met_edge
+        is_near = np.all(np.abs(point.x - before.x) < _FAR * point.steps, where=objective.free)
+        is_settled = (is_valid and is_near) or before.value - point.value < _PROGRESS
+        if is_settled and is_near:
+            break
+        point = point._replace(steps=step_sizes(objective, point.x, point.steps))
+    is_bottomless = point.value < _BOTTOMLESS < start.value
+    is_at_edge = has_met_edge and edge_near(objective, point) is not None
+    is_sound = is_settled and not is_bottomless and not is_at_edge
+    return Minima.of(point)._replace(converged=np.array([is_sound]))
 
 
-def no_minimum(objective: Objective, start: Point, point: Point) -> FitError:
-    """Return the error for a descent that does not end, naming the parameter that runs away."""
-    travelled = np.nan_to_num(np.abs(point.x - start.x) / guessed(start.x, start.steps))
-    where = ", ".join(f"{n} = {v:.4g}" for n, v in zip(objective.names, point.x, strict=True))
-    return FitError(
-        f"no minimum was found; the cost still falls at {where}. "
-        f"Limit or fix {objective.names[np.argmax(travelled)]}"
-    )
+class _Scaled:
+    """The cost as a function of steps from a point, for the parameters that have an effect."""
 
+    def __init__(self, objective: Objective, point: Point) -> None:
+        self._objective = objective
+        self._point = point
+        self._active: Mask = objective.free & np.isfinite(point.steps)
+        self._steps = point.steps[self._active]
+        self.has_met_edge = False
+        self._unit = max(1.0, 1e-9 * abs(point.value))
+        self._terms = [(part.with_data(part.data(0)).term, part.at) for part in objective.parts]
 
-def _is_against_wall(objective: Objective, point: Point, active: Mask) -> bool:
-    rise, _ = _rescaled(objective, point, active)
-    return any(
-        rise(side * 0.01 * axis) == np.inf for axis in np.eye(active.sum()) for side in (-1, 1)
-    )
+    def minimum(self) -> tuple[Point, bool]:
+        """Return the lowest point of MIGRAD, or of the simplex where that fails."""
+        objective, point = self._objective, self._point
+        if not self._active.any():
+            return point, True
+        limits = near_limits(objective, point.x, point.steps)[self._active]
+        low, high = (limits.T - point.x[self._active]) / self._steps
+        margin = np.minimum(_OFF_BOUND, (high - low) / 4)
+        start = np.clip(0.0, low + margin, high - margin)
+        gradient = None if objective.gradient is None else self._gradient
+        minuit = Minuit(self._rise, start, grad=gradient, name=[f"u{k}" for k in range(len(start))])  # type: ignore[arg-type]
+        minuit.errors = np.minimum(1.0, (high - low) / 4)
+        minuit.limits = list(zip(low, high, strict=True))
+        minuit.strategy = 1 if gradient is None else 0  # 1 takes second differences of the cost
+        minuit.tol = max(_EDM, objective.probe.noise) / 0.002
+        # Minuit reports setbacks that the next round mends. The level is global, so it is restored.
+        level, minuit.print_level = minuit.print_level, -1
+        try:
+            is_valid = bool(minuit.migrad(iterate=1).valid)
+            point = self._lower(point, self._place(np.array(minuit.values)))
+            if not is_valid:
+                minuit.values = (point.x - self._point.x)[self._active] / self._steps
+                minuit.errors = np.minimum(0.3, (high - low) / 4)
+                point = self._lower(point, self._place(np.array(minuit.simplex().values)))
+        finally:
+            minuit.print_level = level
+        return self._snapped(point), is_valid
 
+    def _place(self, u: Array) -> Array:
+        x = self._point.x
+        return self._objective.clip(moved(x, self._active, x[self._active] + u * self._steps))
 
-def _measured(objective: Objective, point: Point) -> Point:
-    steps = point.steps.copy()
-    for i in np.flatnonzero(objective.free):
-        steps[i] = step_size(objective, point, int(i))
-    return point._replace(steps=steps)
+    def _value(self, x: Array) -> float:
+        if not np.isfinite(x).all():
+            return np.inf
+        value = sum(tried(term, x[at].tolist(), np.nan) for term, at in self._terms)
+        self.has_met_edge |= not abs(value) < np.inf
+        return float(value) if abs(value) < np.inf else np.inf
 
+    def _rise(self, u: Array) -> float:
+        return (self._value(self._place(u)) - self._point.value) / self._unit
 
-def _leave_bounds(objective: Objective, point: Point) -> tuple[Point, Mask]:
-    """Step off the bounds where that helps, as MIGRAD cannot; return which parameters can move."""
-    active = objective.free & np.isfinite(point.steps)
-    inward = (point.x <= objective.lower) * 1.0 - (point.x >= objective.upper)
-    for i in np.flatnonzero(active & (inward != 0)):
-        offsets = inward[i] * point.steps[i] * np.array([1e-4, 1e-2, 0.3, 1])
-        better = lowest(objective, point, [moved(point.x, i, point.x[i] + d) for d in offsets])
-        active[i] = better.value < point.value - _ROUNDING
-        point = better if active[i] else point
-    return point, active
+    def _gradient(self, u: Array) -> Array:
+        assert self._objective.gradient is not None
+        x = self._place(u)
+        slopes = tried(self._objective.gradient, x, 0 * x) if np.isfinite(x).all() else 0 * x
+        return np.asarray(np.nan_to_num(slopes[self._active] * self._steps / self._unit))
 
+    def _lower(self, point: Point, x: Array, slack: float = 0.0) -> Point:
+        value = self._value(x)
+        return Point(x, value, point.steps) if value < point.value + slack else point
 
-def _rescaled(
-    objective: Objective, point: Point, active: Mask
-) -> tuple[Callable[[Array], float], Callable[[Array], Array]]:
-    """Return the cost as a function of steps from the point, and the map back to parameters."""
-    unit = unit_of(point.value)
-    steps = point.steps[active]
-
-    def place(u: Array) -> Array:
-        return objective.clip(moved(point.x, active, point.x[active] + u * steps))
-
-    def rise(u: Array) -> float:
-        x = place(u)
-        beyond = np.abs(point.x[active] + u * steps - x[active]) > _ROUNDING * steps
-        return np.inf if beyond.any() else (objective(x) - point.value) / unit
-
-    return rise, place
-
-
-def _migrad(objective: Objective, point: Point, active: Mask) -> tuple[Point, int]:
-    rise, place = _rescaled(objective, point, active)
-    steps = point.steps[active]
-    names = [f"u{i}" for i in range(len(steps))]
-    minuit = Minuit(rise, np.zeros(len(steps)), name=names)  # type: ignore[arg-type]
-    minuit.errors = [0.5] * len(steps)
-    minuit.tol = 1e-3
-    limits = near_limits(objective, point.x, point.steps)[active]
-    minuit.limits = ((limits.T - point.x[active]) / steps).T.tolist()
-    # Minuit reports setbacks that the simplex mends. The level is global, so it is restored.
-    level, minuit.print_level = minuit.print_level, -1
-    try:
-        minuit.migrad(iterate=1)
-    finally:
-        minuit.print_level = level
-    return lowest(objective, point, [place(np.array(minuit.values))]), minuit.nfcn
-
-
-def _simplex(objective: Objective, point: Point, active: Mask, size: float) -> tuple[Point, int]:
-    rise, place = _rescaled(objective, point, active)
-    origin = np.zeros(active.sum())
-    # Each corner lies on the lower side, since a forbidden one would collapse the simplex.
-    corners = [min(axis, -axis, key=rise) for axis in size * np.eye(len(origin))]
-    options = {
-        "initial_simplex": np.array([origin, *corners]),
-        "xatol": np.inf,  # which a flat valley would never meet
-        "fatol": 1e-7,
-        "maxfev": 150 * len(origin),
-    }
-    found = scipy.optimize.minimize(rise, origin, method="Nelder-Mead", options=options)
-    return lowest(objective, point, [place(found.x)]), found.nfev
-
-
-def _snap(objective: Objective, point: Point, active: Mask) -> Point:
-    """Put a parameter on its bound if that is no worse; MIGRAD only ever approaches it."""
-    for bound in (objective.lower, objective.upper):
-        for i in np.flatnonzero(active & (np.abs(point.x - bound) < 0.1 * point.steps)):
-            x = moved(point.x, i, bound[i])
-            value = objective(x)
-            if value <= point.value + _ROUNDING:
-                point = Point(x, value, point.steps)
-    return point
+    def _snapped(self, point: Point) -> Point:
+        """Put a parameter on its bound if that is no worse; MIGRAD only ever approaches it."""
+        for bound in (self._objective.lower, self._objective.upper):
+            for i in np.flatnonzero(self._active & (np.abs(point.x - bound) < 0.1 * point.steps)):
+                point = self._lower(point, moved(point.x, i, bound[i]), _EDM)
+        return point

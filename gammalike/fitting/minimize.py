@@ -1,101 +1,68 @@
-"""The minimum nearest to a point, and whether a result may rest on it."""
+"""The local minimiser: Levenberg-Marquardt, then a barrier, then MIGRAD for the rows that are left."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from gammalike.cost.base import Cost
-from gammalike.fitting.descent import TOLERANCE, Descent, Outcome, descend
-from gammalike.fitting.empty_bins import along_empty_bins
-from gammalike.fitting.evaluation import Evaluation
-from gammalike.fitting.migrad import grind, lowest, no_minimum
-from gammalike.fitting.objective import Objective, Point, moved
-from gammalike.fitting.valleys import WORTH_WHILE, follow_valleys
+from gammalike.fitting.barrier import has_empty_bins, within_barrier
+from gammalike.fitting.coordinates import Amounts
+from gammalike.fitting.descent import TOLERANCE, descend
+from gammalike.fitting.migrad import migrad
+from gammalike.fitting.objective import Minima, Objective, moved
+from gammalike.fitting.projection import projected
 from gammalike.numerics.arrays import Array
 
-_BOTTOMLESS = -1e15  # no likelihood is this large
-_CALLS_PER_ROUND = 6  # of the cost, which take about as long as one Newton step
-_WALL_DISTANCES = (1e-3, 3e-2)  # in steps, within which an undefined cost has stopped a descent
+_SHIFTS = np.outer(4.0 ** np.arange(8), [1, -1]).ravel()  # in errors, to make a start possible
+_BARRIER_HEIGHT = 1e-4  # by which a minimum within the barrier may lie above the true one
 
 
-def minimize(
-    objective: Objective,
-    start: Point | Evaluation,
-    steps: Array,
-    tolerance: float = TOLERANCE,
-    ceiling: float = np.inf,
-) -> Descent:
-    """Return the minimum nearest to a point, by whatever means it takes.
+def minimize(objective: Objective, x: Array, tolerance: float = TOLERANCE) -> Minima:
+    """Return the minimum that each row leads to."""
+    amounts = Amounts(objective)
+    objective, x = amounts.objective, amounts.of(x)
+    found = descend(objective, x, tolerance) if objective.has_law else unmoved(objective, x)
+    rows = np.flatnonzero(np.isinf(found.value) & objective.free.any())
+    if rows.size:
+        x[:, rows] = _possible(objective.take(rows), x[:, rows])
+        again = objective.take(rows), x[:, rows]
+        found = found.replacing(
+            rows, descend(*again, tolerance) if objective.has_law else unmoved(*again)
+        )
+    return amounts.minima_back(finished(objective, x, found))
 
-    Where the cost stays above ``ceiling``, Newton's steps have to do.
-    """
-    found = follow_valleys(objective, descend(objective, start, steps, tolerance), tolerance)
-    refuse_bottomless(objective, Point(start.x, start.value, steps), found.point)
-    is_done = found.outcome in (Outcome.CONVERGED, Outcome.RAN_OFF)
-    if is_done and found.point.value != np.inf:
+
+def unmoved(objective: Objective, x: Array) -> Minima:
+    """Return rows as they are, which are minima only if nothing is free."""
+    steps = np.repeat(objective.probe.scales[:, None], x.shape[1], axis=1)
+    return Minima(x, objective.values(x), steps, np.full(x.shape[1], not objective.free.any()))
+
+
+def finished(objective: Objective, start: Array, found: Minima) -> Minima:
+    """Take the rows that have not converged from their start to a minimum, by slower means."""
+    rows = np.flatnonzero(~found.converged & np.isfinite(found.value))
+    if rows.size and objective.has_law and any(map(has_empty_bins, objective.parts)):
+        barred = within_barrier(objective.take(rows), start[:, rows])
+        is_done = barred.converged & (barred.value < found.value[rows] + _BARRIER_HEIGHT)
+        found = found.replacing(rows[is_done], barred.take(is_done))
+        rows = rows[~is_done]
+    if not rows.size:
         return found
-    at_wall = along_empty_bins(objective, found.point)
-    if at_wall is not None and at_wall.point.value < found.point.value + WORTH_WHILE:
-        point = with_wall(objective, at_wall.point)
-        return at_wall._replace(point=point, rounds=found.rounds + at_wall.rounds)
-    if is_done or (found.outcome is Outcome.UNFINISHED and found.point.value > ceiling):
-        return found
-    if objective.off_ladder(found.point.x).any():
-        return found._replace(outcome=Outcome.RAN_OFF)
-    point, calls = grind(objective, found.point)
-    point = with_wall(objective, point)
-    return Descent(point, found.outcome, None, found.rounds + calls // _CALLS_PER_ROUND)
+    ends = [migrad(objective.take([row]), found.point(row)) for row in rows]
+    return found.replacing(rows, Minima.joined(*ends))
 
 
-def refuse_bottomless(objective: Objective, start: Point, point: Point) -> None:
-    """Raise if a descent has only stopped because its steps are lost in rounding."""
-    if point.value < _BOTTOMLESS < start.value:
-        raise no_minimum(objective, start, point)
-
-
-def possible_start(objective: Objective, point: Point) -> Point:
-    """Step off a bound on which the cost is infinite, as zero flux is without a background."""
-    if not np.isfinite(point.value):
-        offsets = np.outer([-1, 1], 10.0 ** np.arange(-40, 41, 2)).ravel()
-        for i in np.flatnonzero(objective.on_bound(point.x)):
-            point = lowest(objective, point, [moved(point.x, i, point.x[i] + d) for d in offsets])
-    return point
-
-
-def finite_start(objective: Objective, point: Point) -> Point:
-    """Return `possible_start`, or raise with the reason why there is none."""
-    point = possible_start(objective, point)
-    if not np.isfinite(point.value):
-        reason = objective.explain(point.x)
-        raise ValueError(f"the cost is not finite at the start values: {reason}")
-    return point
-
-
-def refuse_edge(objective: Objective, point: Point, held: str = "") -> None:
-    """Raise if a point is where it is only because the cost knows nothing beyond.
-
-    ``held`` names the parameters that were put there.
-    """
-    for term, own in objective.split(point.x):
-        if isinstance(term, Cost) and term.is_at_edge(own):
-            raise ValueError(term.explain(own))
-    if point.wall is None and not np.isnan(point.value):
-        return
-    name = held if point.wall is None else objective.names[point.wall]
-    where = ", ".join(f"{n} = {v:.6g}" for n, v in zip(objective.names, point.x, strict=True))
-    raise ValueError(
-        f"the result would rest on the edge of the model, which raises or gives NaN at or just "
-        f"beyond {where}; extend the model, or limit {name} if that edge is physical"
-    )
-
-
-def with_wall(objective: Objective, point: Point) -> Point:
-    """Mark a parameter that cannot move a little without the cost becoming undefined."""
-    if objective.off_ladder(point.x).any():  # out there, a model ends only by overflowing
-        return point
-    for i in np.flatnonzero(objective.free & np.isfinite(point.steps)):
-        for offset in np.outer(_WALL_DISTANCES, [-1, 1]).ravel() * point.steps[i]:
-            x = moved(point.x, i, point.x[i] + offset)
-            if objective.allows(x) and np.isnan(objective.pieces.at(x).value):
-                return point._replace(wall=int(i))
-    return point
+def _possible(objective: Objective, x: Array) -> Array:
+    """Return rows of finite cost, if solving for the amplitudes or moving one parameter gives any."""
+    best = projected(objective, x)
+    lowest = objective.values(best)
+    for shift in _SHIFTS:
+        rows = np.flatnonzero(np.isinf(lowest))
+        for i in objective.free_positions if rows.size else ():
+            trial = objective.clip(
+                moved(x[:, rows], i, x[i, rows] + shift * objective.probe.scales[i])
+            )
+            found = objective.take(rows).values(trial)
+            is_better = found < lowest[rows]
+            best = moved(best, (..., rows[is_better]), trial[:, is_better])
+            lowest[rows[is_better]] = found[is_better]
+    return best

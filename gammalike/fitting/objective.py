@@ -1,10 +1,10 @@
-"""Any cost as one function of a parameter vector, in units of -2 ln L."""
+"""Any cost as one function of rows of parameters, in units of -2 ln L."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -13,21 +13,21 @@ import numpy as np
 from iminuit import Minuit
 from iminuit.util import describe
 
-from gammalike.cost._iminuit import function_of
+from gammalike.cost._iminuit import function_of, gradient_of
 from gammalike.cost.adapters.base import Adapter, Call
 from gammalike.cost.adapters.convert import adapted, check_domain_is_used
 from gammalike.cost.base import Cost
-from gammalike.cost.pieces import Piece
+from gammalike.cost.event_laws import EventLaw
+from gammalike.cost.events import Plan
+from gammalike.cost.pieces import Piece, stacked
 from gammalike.cost.sum import Sum
-from gammalike.fitting.evaluation import Pieces
-from gammalike.fitting.roles import Kind, Role
+from gammalike.fitting.amounts import Amount
+from gammalike.fitting.parts import NO_LAW, Part, parts_of, tried
 from gammalike.inputs import checks
 from gammalike.inputs.units import base_units
 from gammalike.numerics.arrays import Args, Array, Mask
-from gammalike.numerics.quadrature import surveying
+from gammalike.numerics.quadrature import Survey, surveying
 from gammalike.stats.measurements import Measurement
-
-_NO_LADDER = (-np.inf, np.inf)
 
 
 class FitError(RuntimeError):
@@ -45,50 +45,125 @@ class FitError(RuntimeError):
 class Point(NamedTuple):
     """Parameter values with their cost.
 
-    Each of ``steps`` raises the cost by about 1 with the other parameters held. It is NaN if not
-    known, and infinite for a parameter without effect. ``wall`` is the position of a parameter
-    that stopped only because the model is undefined beyond.
+    Each of ``steps`` raises the cost by about 1 with the other parameters held. It is infinite for
+    a parameter without effect.
     """
 
     x: Array
     value: float
     steps: Array
-    wall: int | None = None
 
 
-def moved(x: Array, i: Any, value: Any) -> Array:
+class Minima(NamedTuple):
+    """A `Point` for each row, and whether it is a minimum. Rows run along the last axis."""
+
+    x: Array
+    value: Array
+    steps: Array
+    converged: Mask
+
+    @classmethod
+    def of(cls, *points: Point) -> Minima:
+        """Return minima that are known."""
+        x, value, steps = (np.array(part, float).T for part in zip(*points, strict=True))
+        return cls(x, value, steps, np.ones(len(points), bool))
+
+    @classmethod
+    def joined(cls, *several: Minima) -> Minima:
+        """Return the rows of all."""
+        return cls(*(np.concatenate(part, axis=-1) for part in zip(*several, strict=True)))
+
+    def point(self, row: int = 0) -> Point:
+        """Return one row."""
+        return Point(self.x[:, row].copy(), float(self.value[row]), self.steps[:, row].copy())
+
+    def take(self, rows: Any) -> Minima:
+        """Return some rows."""
+        return Minima(*(part[..., rows] for part in self))
+
+    def replacing(self, rows: Any, others: Minima) -> Minima:
+        """Return a copy with other minima at some rows."""
+        return Minima(*(moved(a, (..., rows), b) for a, b in zip(self, others, strict=True)))
+
+    def or_lower(self, others: Minima) -> Minima:
+        """Return the lower of two minima in each row."""
+        rows = others.value < self.value
+        return self.replacing(rows, others.take(rows))
+
+    @property
+    def sound_value(self) -> Array:
+        """The cost, which is NaN where a fit has failed."""
+        return np.where(self.converged, self.value, np.nan)
+
+
+def moved(x: Any, i: Any, value: Any) -> Any:
     """Return a copy of ``x`` with other values at ``i``."""
     x = x.copy()
     x[i] = value
     return x
 
 
+class Probe(NamedTuple):
+    """What a few calls have shown of a cost; see `gammalike.fitting.probing`.
+
+    Attributes
+    ----------
+    start : array
+        The user's start values.
+    generic : array
+        A point at which no component is off and no two parameters are equal.
+    amounts : dict
+        The amplitudes in whose amounts the prediction is linear, all at once.
+    scales : array
+        Rough errors with the other parameters held. An amplitude's is that of its amount.
+    reach : array
+        The distances over which the prediction changes by about its own size.
+    noise : float
+        The rounding error of the cost.
+    is_idle : array of bool
+        Which parameters have no effect even there.
+    """
+
+    start: Array
+    generic: Array
+    amounts: dict[int, Amount]
+    scales: Array
+    reach: Array
+    noise: float
+    is_idle: Mask
+
+
 @dataclass(frozen=True, eq=False)
 class Objective:
-    """A snapshot of a cost, with the limits and the roles of its parameters.
+    """A snapshot of a cost, with the limits of its parameters.
 
     Attributes
     ----------
     cost : callable
         The user's cost, which gives -2 ln L times ``errordef``.
-    pieces : Pieces
-        The same in units of -2 ln L, as the minimiser evaluates it.
-    surveys : bool
-        Whether integrals must look for peaks between their nodes.
-    rounding : float
-        A floor on the cost's rounding error, if its parameters do not show that.
+    pieces : list of Piece
+        The same in units of -2 ln L.
+    parts : tuple of Part
+        What is minimised. These may hold other data, such as rows of toys.
+    gradient : callable or None
+        That of -2 ln L, if the user gave one and the parts are the cost's own.
+    roles : sequence of Role
+        What each parameter does; see `gammalike.fitting.roles`.
     """
 
     cost: Any
-    pieces: Pieces
+    pieces: Sequence[Piece]
+    parts: tuple[Part, ...]
     names: tuple[str, ...]
     lower: Array
     upper: Array
     free: Mask
-    roles: tuple[Role, ...]
     errordef: float = 1.0
-    surveys: bool = True
-    rounding: float = 0.0
+    gradient: Callable[[Array], Array] | None = None
+    plan: Plan = field(default_factory=Plan)
+    survey: Survey = field(default_factory=partial(Survey, enabled=True))
+    probe: Probe = field(default=None)  # type: ignore[assignment]
+    roles: Any = ()
 
     @classmethod
     def of(cls, cost: Any) -> Objective:
@@ -97,40 +172,35 @@ class Objective:
             raise TypeError(f"cost must be a cost function or a Minuit, not {type(cost).__name__}")
         limits = describe(cost, annotations=True)
         ranges = np.array([r or (-np.inf, np.inf) for r in limits.values()], float).reshape(-1, 2)
-        free = np.ones(len(limits), bool)
-        return cls._of(cost, tuple(limits), ranges, free, getattr(cost, "errordef", 1.0), False)
+        gradient = getattr(cost, "grad", None) if getattr(cost, "has_grad", True) else None
+        call = _Call(cost, gradient, getattr(cost, "errordef", 1.0), takes_array=False)
+        return cls._of(call, tuple(limits), ranges, np.ones(len(limits), bool))
 
     @classmethod
     def of_minuit(cls, minuit: Minuit) -> Objective:
         """Take them from a Minuit, which is left untouched."""
         cost, takes_array = function_of(minuit)
-        ranges = np.array(minuit.limits, float)
+        call = _Call(cost, gradient_of(minuit), minuit.errordef, takes_array)
         free = ~np.array(minuit.fixed, bool)
-        errordef = getattr(cost, "errordef", minuit.errordef)
-        return cls._of(cost, minuit.parameters, ranges, free, errordef, takes_array)
+        return cls._of(call, minuit.parameters, np.array(minuit.limits, float), free)
 
     @classmethod
-    def _of(
-        cls,
-        cost: Any,
-        names: tuple[str, ...],
-        ranges: Array,
-        free: Mask,
-        errordef: float,
-        takes_array: bool,
-    ) -> Objective:
-        own = adapted(cost, _call(cost, names, takes_array))
-        if isinstance(own, Cost | Sum):
-            pieces = _pieces(own)
+    def _of(cls, call: _Call, names: tuple[str, ...], ranges: Array, free: Mask) -> Objective:
+        cost = call.cost
+        if call.errordef == getattr(cost, "errordef", 1.0):  # otherwise its law is not the user's
+            cost = adapted(cost, _adapters_call(call, names))
+        if isinstance(cost, Cost | Sum) and cost is not call.cost:
+            pieces, gradient = _as_sum(cost).pieces(), None
         else:
-            function = partial(_scaled, own, errordef, takes_array)
-            pieces = Pieces([Piece(function, list(range(len(names))))], len(names))
-        roles = (Role(),) * len(names)
-        return cls(own, pieces, names, ranges[:, 0], ranges[:, 1], free, roles, errordef)
+            pieces = [Piece(replace(call, cost=cost).value, list(range(len(names))))]
+            gradient = call.gradient if callable(call.grad) else None
+        empty = cls(cost, pieces, (), names, *ranges.T, free, call.errordef, gradient)
+        return replace(empty, parts=empty._parts(empty.plan))
 
     def on(self, cost: Cost | Sum) -> Objective:
         """Return the same objective for the same kind of cost on other data."""
-        return replace(self, cost=cost, pieces=_pieces(cost), errordef=1.0)
+        other = replace(self, cost=cost, pieces=_as_sum(cost).pieces(), errordef=1.0)
+        return other.on_parts(self.like_ours(other._parts(self.plan)))
 
     def on_domain(self, given: Any, domain: Any) -> Objective:
         """Return the same objective with the range of iminuit's unbinned costs.
@@ -141,37 +211,110 @@ class Objective:
         call = self.cost.call if isinstance(self.cost, Adapter) else None
         return self.on(adapted(given, call, domain))
 
-    def on_pieces(self, pieces: Sequence[Piece]) -> Objective:
-        """Return the same objective with other pieces, which is only good for minimising."""
-        return replace(self, pieces=Pieces(pieces, len(self.names)))
+    def on_parts(self, parts: Sequence[Part]) -> Objective:
+        """Return the same objective with other parts to minimise."""
+        return replace(self, parts=tuple(parts), gradient=None)
+
+    def with_probe(self, probe: Probe) -> Objective:
+        """Return the objective with what has been found out about it."""
+        return replace(self, probe=probe)
+
+    def with_roles(self, roles: Any) -> Objective:
+        """Return the objective with the roles of its parameters."""
+        return replace(self, roles=roles)
+
+    def planned(self, plan: Plan) -> Objective:
+        """Return the objective with the cost's own events placed by another plan."""
+        events = [p for p in self.parts if isinstance(p.term.law, EventLaw) and p.piece is not None]
+        if not events or plan == self.plan:
+            return self
+        pieces = list(dict.fromkeys(part.piece for part in events))
+        new = iter(self.like_ours(parts_of(pieces, {}, plan)))  # type: ignore[arg-type]
+        parts = tuple(next(new) if part in events else part for part in self.parts)
+        return replace(self, parts=parts, plan=plan)
+
+    def like_ours(self, parts: Sequence[Part]) -> list[Part]:
+        """Return parts of the same models as ours, which broadcast if ours all do."""
+        broadcasts = all(part.broadcasts for part in self.parts if part.term.law is not NO_LAW)
+        return [
+            part
+            if part.measurement or part.term.law is NO_LAW
+            else replace(part, broadcasts=broadcasts)
+            for part in parts
+        ]
+
+    def _parts(self, plan: Plan) -> tuple[Part, ...]:
+        is_whole = len(self.pieces) == 1 and self.pieces[0].cost is None
+        return parts_of(stacked(self.pieces), {} if is_whole else self.measurements(), plan)
+
+    # Values
 
     def __call__(self, x: Array) -> float:
-        """Return -2 ln L, which is infinite outside the limits and where it is undefined."""
-        value = self.pieces.at(x).value if self.allows(x) else np.inf
-        return value if value < np.inf else np.inf
+        """Return the cost's own -2 ln L: infinite outside the limits and where it is undefined."""
+        if not self.allows(x):
+            return np.inf
+        value = sum(tried(piece.function, x[piece.at].tolist(), np.nan) for piece in self.pieces)
+        return float(value) if abs(value) < np.inf else np.inf
+
+    def values(self, x: Array) -> Array:
+        """Return the sum of the parts for each row, which is infinite where it is undefined."""
+        total = sum(part.values(x[part.at]) for part in self.parts)
+        return np.where(np.abs(total) < np.inf, total, np.inf)
+
+    @property
+    def has_rows(self) -> bool:
+        """Whether each row has data of its own."""
+        return any(part.has_rows for part in self.parts)
+
+    @property
+    def rows(self) -> int:
+        """The number of sets of data."""
+        return next((len(part.term.data[0]) for part in self.parts if part.has_rows), 1)
+
+    @cached_property
+    def has_law(self) -> bool:
+        """Whether every part with a free parameter shows its prediction."""
+        return not any(part.term.law is NO_LAW and self.free[part.at].any() for part in self.parts)
+
+    def take(self, rows: Any) -> Objective:
+        """Return the objective for the data of some rows."""
+        if not self.has_rows:
+            return self
+        return self.on_parts([part.with_data(part.data(rows)) for part in self.parts])
+
+    def parts_with(self, positions: Any) -> list[Part]:
+        """Return the parts that depend on any of some parameters."""
+        wanted = set(positions)
+        return [part for part in self.parts if not wanted.isdisjoint(part.at)]
+
+    def pieces_with(self, i: int) -> list[Piece]:
+        """Return the pieces that depend on a parameter."""
+        return [piece for piece in self.pieces if i in piece.at]
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
         """Set the scene for many calls: no floating-point warnings, and no needless survey."""
-        with np.errstate(all="ignore"), surveying(self.surveys):
+        with np.errstate(all="ignore"), surveying(self.survey):
             yield
+
+    # Parameters
 
     def allows(self, x: Array) -> bool:
         """Whether ``x`` is within the limits."""
         return bool(((self.lower <= x) & (x <= self.upper)).all())
 
     def clip(self, x: Array) -> Array:
-        """Return the nearest values within the limits."""
-        return np.minimum(np.maximum(x, self.lower), self.upper)
+        """Return the nearest values within the limits, for one point or for rows."""
+        return np.minimum(np.maximum(x.T, self.lower), self.upper).T
 
     def on_bound(self, x: Array) -> Mask:
-        """Return which free parameters lie on a bound."""
-        return self.free & ((x <= self.lower) | (x >= self.upper))
+        """Return which free parameters lie on a bound, for one point or for rows."""
+        return np.asarray(self.free & ((x.T <= self.lower) | (x.T >= self.upper))).T
 
     @property
     def free_positions(self) -> list[int]:
         """The positions of the free parameters."""
-        return [int(i) for i in np.flatnonzero(self.free)]
+        return np.flatnonzero(self.free).tolist()  # type: ignore[no-any-return]
 
     @property
     def has_range(self) -> Mask:
@@ -179,45 +322,33 @@ class Objective:
         return self.free & np.isfinite(self.lower) & np.isfinite(self.upper)
 
     @cached_property
-    def factors(self) -> Mask:
-        """Which parameters multiply what others shape: amplitudes, and scales of any kind."""
-        is_factor = np.array([role.is_factor for role in self.roles], bool)
-        may_scale = self.of_kind(Kind.NUISANCE, Kind.POSITION)
-        return np.asarray(is_factor | (may_scale & (self.lower == 0)))
-
-    def of_kind(self, *kinds: Kind) -> Mask:
-        """Return which parameters are of any of these kinds."""
-        return np.array([role.kind in kinds for role in self.roles], bool)
+    def is_solved(self) -> Mask:
+        """Which parameters are the amplitudes that variable projection solves for."""
+        return self.free & moved(np.zeros(len(self.free), bool), list(self.probe.amounts), True)
 
     @cached_property
-    def ladder_ends(self) -> Array:
-        """Each slope's lowest and highest usual value, shaped (2, parameters); else infinite."""
-        ladders = [role.ladder if len(role.ladder) > 1 else _NO_LADDER for role in self.roles]
-        return np.array([(ladder[0], ladder[-1]) for ladder in ladders]).reshape(-1, 2).T
-
-    def off_ladder(self, x: Array) -> Mask:
-        """Return which slopes have left their ladders, so that their shapes are all but edges."""
-        low, high = self.ladder_ends
-        return np.asarray((x < low) | (x > high))
+    def shapes(self) -> list[int]:
+        """The free parameters that are neither such amplitudes nor measured nuisances."""
+        measured = self.measurements()
+        return [j for j in self.free_positions if not self.is_solved[j] and j not in measured]
 
     def switched_off(self, x: Array) -> set[int]:
         """Return the shape parameters of the components that are off at ``x``."""
-        pairs = zip(self.roles, x.tolist(), strict=True)
-        return {j for role, value in pairs if value == role.off for j in role.shapes}
+        off = [i for i in np.flatnonzero(x == 0) if self.roles[i].off == 0]
+        return {j for i in off for j in self.roles[i].shapes}
 
     def spans(self, j: int) -> list[tuple[float, float]]:
         """Return the range of the data in each piece that has a parameter, where it is known."""
-        found = (piece.cost.span for piece in self.pieces.each_with[j] if piece.cost is not None)
+        found = (piece.cost.span for piece in self.pieces_with(j) if piece.cost is not None)
         return [span for span in found if span is not None]
-
-    def siblings(self, j: int) -> set[int]:
-        """Return the other free parameters that shape a component together with one."""
-        together = {k for role in self.roles if j in role.shapes for k in role.shapes}
-        return {k for k in together if k != j and self.free[k]}
 
     def named(self, which: Any) -> str:
         """Return the names at some positions, or where a mask is true."""
         return ", ".join(np.array(self.names, object)[which])
+
+    def describe(self, x: Array) -> str:
+        """Put a point into words."""
+        return ", ".join(f"{name} = {value:.6g}" for name, value in zip(self.names, x, strict=True))
 
     def index(self, name: str, argument: str = "name") -> int:
         """Return the position of a parameter."""
@@ -317,20 +448,34 @@ class Objective:
         return next(filter(None, reasons), "it is infinite or NaN")
 
 
-def _call(cost: Any, names: tuple[str, ...], takes_array: bool) -> Call | None:
+@dataclass(frozen=True, eq=False)
+class _Call:
+    """A user's function and its gradient, as Minuit would call them."""
+
+    cost: Any
+    grad: Any
+    errordef: float
+    takes_array: bool
+
+    def value(self, args: Args) -> float:
+        return float(self._call(self.cost, args)) / self.errordef
+
+    def gradient(self, x: Array) -> Array:
+        return np.asarray(self._call(self.grad, x.tolist()), float) / self.errordef
+
+    def _call(self, function: Any, args: Args) -> Any:
+        return function(np.array(args)) if self.takes_array else function(*args)
+
+
+def _adapters_call(call: _Call, names: tuple[str, ...]) -> Call | None:
     """Return how Minuit calls one of iminuit's costs, whose parameters it may have renamed."""
-    if not isinstance(cost, iminuit.cost.Cost):
+    if not isinstance(call.cost, iminuit.cost.Cost):
         return None
-    limits = list(describe(cost, annotations=True).values())
+    limits = list(describe(call.cost, annotations=True).values())
     if len(limits) != len(names):
         limits = [None] * len(names)
-    return Call(dict(zip(names, limits, strict=True)), takes_array)
+    return Call(dict(zip(names, limits, strict=True)), call.takes_array)
 
 
-def _pieces(cost: Cost | Sum) -> Pieces:
-    total = cost if isinstance(cost, Sum) else Sum(cost)
-    return Pieces(total.pieces(), len(total.parameters))
-
-
-def _scaled(cost: Any, errordef: float, takes_array: bool, args: Args) -> float:
-    return float(cost(np.array(args)) if takes_array else cost(*args)) / errordef
+def _as_sum(cost: Cost | Sum) -> Sum:
+    return cost if isinstance(cost, Sum) else Sum(cost)

@@ -1,379 +1,210 @@
-"""Finding each parameter's role from a few calls of the model."""
+"""What a few calls, all within the limits, show of a cost before it is fitted.
+
+They give each parameter's scale, the amplitudes in which the prediction is linear, a generic
+point, the rounding error, and whether the model takes many rows at once.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
-from gammalike.cost.pieces import Piece
-from gammalike.fitting.evaluation import signal_counts, tried
-from gammalike.fitting.objective import Objective, Point, moved
-from gammalike.fitting.roles import Kind, Role
-from gammalike.numerics.arrays import Args, Array
-from gammalike.numerics.quadrature import surveying
-from gammalike.stats.kernels import TINY
+from gammalike.fitting.amounts import PROPORTIONAL, Amount, amount_of
+from gammalike.fitting.coordinates import Amounts
+from gammalike.fitting.objective import Objective, Probe, moved
+from gammalike.fitting.parts import NO_LAW
+from gammalike.fitting.projection import projected
+from gammalike.fitting.steps import guessed, step_sizes
+from gammalike.numerics.arrays import Array
+from gammalike.numerics.quadrature import Survey, surveying
 
-View = Callable[[Array], Array]
-"""From all parameters to what a model shows."""
-
-_PROPORTIONAL = 1e-4  # the mismatch that two shapes may have; float32 models need this much
-_ROUNDING = 1e-12
-_PLAIN_SHARE = 0.3  # of its value, by which a parameter is moved at most
-_SHORTER = 0.03  # the factor on a step that proved too long
-_CONSTANT = 1e-3  # how much the rates of a slope may differ; float32 models need this much
-_EXACTLY_CONSTANT = 1e-5  # over a short step, a line's far wing is exponential to 1e-3 too
-_TELLING_RATE = 0.1  # e-folds in one step
-_LEAST_UNREACHED = 0.1  # of the data; a smooth minimum is level over far less
-_LADDER_RATIO = 1.6
-_ONE_SIDED = 20  # e-folds across the outermost fifth of the data, at the end of a slope's ladder
+_SWITCHED_ON = 3  # sigmas, to which a faint component is raised at the generic point
+_PLAIN_SHARE = 0.3  # of its value and of its reach, by which a parameter moves to show its form
+_SHORTER = 30  # the factor on a step that has left the model's domain
+_NOISE_SPACING = 1e-3  # errors, over which the cost's fourth difference is mere rounding
+_FOURTH_DIFFERENCE = np.array([1, -4, 6, -4, 1]) / np.sqrt(70)  # of unit variance for noise
 
 
-def generic_point(objective: Objective, point: Point) -> Point:
-    """Return a point nearby at which no component is off and no two parameters are equal."""
-    x = point.x
+def probed(objective: Objective, x: Array) -> tuple[Objective, Array]:
+    """Return the objective with its `Probe`, and the start with its amplitudes brought to size."""
+    objective = _surveyed(objective, x)
+    with objective.in_use():
+        objective = _with_broadcasts(objective, x)
+        steps = step_sizes(objective, x, np.full(len(x), np.nan))
+        near = x
+        if np.isinf(steps).any():  # a parameter at 0 may have switched others off
+            near = np.where(x == 0, nearby(objective, x, np.where(np.isinf(steps), 0.0, steps)), x)
+            steps = step_sizes(objective, near, steps)
+        scales = guessed(near, steps)
+        reach = _reach(objective, near, scales)
+        amounts = _joint_amounts(objective, near, np.where(np.isinf(steps), np.nan, reach))
+        for i, amount in amounts.items():
+            scales[i] = abs(amount.of(near[i] + steps[i]) - amount.of(near[i]))
+        objective = replace(
+            objective, probe=Probe(x, near, amounts, scales, reach, 0.0, np.isinf(steps))
+        )
+        coordinates = Amounts(objective)
+        start = projected(coordinates.objective, coordinates.of(x)[:, None], tolerance=1.0)[:, 0]
+        generic = generic_point(coordinates.objective, start, np.full(len(x), np.inf))
+        objective = replace(
+            objective,
+            probe=generic._replace(generic=coordinates.back(generic.generic), amounts=amounts),
+        )
+    return _with_noise(_surveyed(objective, objective.probe.generic)), coordinates.back(start)
+
+
+def generic_point(objective: Objective, x: Array, steps: Array) -> Probe:
+    """Return the probe of an objective in amounts, moved to near a point with these errors."""
+    is_amplitude = objective.is_solved
+    if np.isinf(steps[objective.free]).any() or np.any(np.abs(x) < steps, where=is_amplitude):
+        steps = step_sizes(objective, x, objective.probe.scales)
+        least = _SWITCHED_ON * np.where(np.isinf(steps), objective.probe.scales, steps)
+        is_faint = is_amplitude & (np.abs(x) < least)
+        if is_faint.any():
+            x = np.where(is_faint, objective.clip(np.where(objective.upper > 0, least, -least)), x)
+            steps = step_sizes(objective, x, steps)
+    scales = np.where(np.isinf(steps) | ~objective.free, objective.probe.scales, steps)
+    reach = _reach(objective, x, scales)
+    for share in (1, 0.1, 1e-3, 0):
+        generic = nearby(objective, x, share * scales)
+        if objective.values(generic[:, None])[0] < np.inf:
+            break
+    return objective.probe._replace(
+        generic=generic, scales=scales, reach=reach, is_idle=np.isinf(steps)
+    )
+
+
+def nearby(objective: Objective, x: Array, steps: Array, turn: int = 0) -> Array:
+    """Return a point within the limits, an uneven share of each step away from 0."""
     golden = (np.sqrt(5) - 1) / 2
-    shares = 0.3 + 0.4 * (golden * np.arange(1, len(x) + 1) % 1)
-    sizes = np.where(np.isfinite(point.steps), point.steps, 0.01 * np.abs(x))
-    is_shape = objective.of_kind(Kind.SLOPE, Kind.POSITION)
-    sizes = np.where(is_shape, np.minimum(sizes, 0.01 * np.abs(x)), sizes)
-    above, below = objective.upper - x, x - objective.lower
-    upward = np.where(x >= 0, above >= np.minimum(sizes, below), above > below + sizes)
-    upward |= (x < 0) & (below < sizes)
-    offsets = shares * np.where(upward, np.minimum(sizes, above), -np.minimum(sizes, below))
-    for scale in (1, 0.1, 1e-3):
-        trial = np.where(objective.free, x + scale * offsets, x)
-        value = objective(trial)
-        if value < np.inf:
-            return Point(trial, value, point.steps)
-    return point
+    shares = 0.3 + 0.4 * (golden * (np.arange(1, len(x) + 1) + turn * np.pi) % 1)
+    return np.where(objective.free, x + shares * _inward(objective, x, steps), x)
 
 
-def needs_survey(objective: Objective, x: Array) -> tuple[bool, float]:
-    """Return whether the model has peaks that only a survey finds, and the cost with one."""
-    with surveying(True) as survey:
-        value = objective(x)
-    return survey.found, value
+def plain_step(objective: Objective, x: Array, reach: Array) -> Array:
+    """Return steps that show each parameter's effect plainly, and can be taken three times."""
+    return _inward(objective, x, 4 * _PLAIN_SHARE * np.maximum(np.abs(x), reach)) / 4
 
 
-def find_roles(objective: Objective, generic: Point, signals: Collection[int] | None) -> Objective:
-    """Return the objective with its roles. ``signals`` are the positions that the user declared."""
-    measured = objective.measurements()
-    probe = _Probe(objective, generic, [i for i in objective.free_positions if i not in measured])
-    roles = []
-    for i in range(len(objective.names)):
-        role = Role(Kind.NUISANCE) if i in measured else Role()
-        if i in probe.candidates:
-            role = probe.role(i)
-        if signals is not None:
-            role = replace(role, declared=i in signals)
-        if role.declared and np.isnan(role.off):
-            role = replace(role, off=probe.declared_off(i))
-        if role.kind is Kind.AMPLITUDE and not role.adds_counts:
-            role = replace(role, is_share=probe.is_share(i, role))
-        roles.append(role)
-    places = [j for j, role in enumerate(roles) if role.kind is Kind.POSITION]
-    for i, role in enumerate(roles):
-        if role.kind is Kind.SLOPE and (shapes := probe.idle_without(i, places)):
-            roles[i] = replace(role, off=0.0, shapes=shapes)  # such as an optical depth
-    return replace(objective, roles=tuple(roles))
-
-
-def kind_at(objective: Objective, point: Point, i: int) -> Kind:
-    """Return how the model depends on one parameter near a point."""
-    return _Probe(objective, point, [i]).role(i).kind
-
-
-class _Probe:
-    """Asks the model what it does near one generic point."""
-
-    def __init__(self, objective: Objective, generic: Point, candidates: list[int]) -> None:
-        self.objective = objective
-        self.x = generic.x
-        self.steps = generic.steps
-        self.candidates = set(candidates)
-        self._known: dict[tuple[int, bool, bytes], Array | None] = {}
-
-    def role(self, i: int) -> Role:
-        """Return the role of a free parameter that is no nuisance."""
-        if not self._shown(i, self.x).size:
-            return self._role_from_values(i)
-        # A narrow line can fall between the points of the curve, but the counts still show it.
-        for counted in (False, True):
-            view = self._view(i, counted)
-            here = view(self.x)
-            step, first = self._first_change(view, i, here)
-            if first.any():
-                return self._role_from_changes(i, view, here, step, first)
-        return Role()
-
-    def declared_off(self, i: int) -> float:
-        """Return where a declared signal vanishes: at infinity if the cost has a value there."""
-        lower, upper = self.objective.lower[i], self.objective.upper[i]
-        for end in (lower, upper):
-            if (
-                np.isinf(end)
-                and self.objective.pieces.local_value(moved(self.x, i, end), i) < np.inf
-            ):
-                return float(end)
-        return 0.0
-
-    def idle_without(self, i: int, among: list[int]) -> tuple[int, ...]:
-        """Return those of some parameters that have no effect if another is 0."""
-        without = moved(self.x, i, 0.0)
-        if not among or not self.objective.allows(without):
-            return ()
-        return tuple(j for j in self._neighbours(i) if j in among and self._is_idle(j, without))
-
-    def is_share(self, i: int, role: Role) -> bool:
-        """Whether an amplitude moves some of a fixed number of events into its component.
-
-        Unless the user treats it as a signal, it must take evenly from a range that the component
-        does not reach. That tells it from a slope.
-        """
-        without = moved(self.x, i, role.off)
-        sign = np.sign(self.x[i]) if role.off == 0 and not role.is_even else 1
-        is_signal = role.declared or self.objective.lower[i] == role.off == 0
-        for piece in self.objective.pieces.each_with[i]:
-            here, rest = (_shares_of(piece, x) for x in (self.x, without))
-            if here is None or rest is None or not np.any(rest > 0):
-                continue
-            change = sign * (here[rest > 0] / rest[rest > 0] - 1)
-            is_lowest = change <= change.min() * (1 - _PROPORTIONAL)
-            is_level = is_lowest.sum() > 1 and is_lowest.mean() >= _LEAST_UNREACHED
-            if change.min() < -_ROUNDING and (is_signal or is_level):
-                return True
-        return False
-
-    def _role_from_changes(
-        self, i: int, view: View, here: Array, step: float, first: Array
-    ) -> Role:
-        second = view(moved(self.x, i, self.x[i] + 2 * step)) - here - first
-        ratio = _ratio(first, second, here) if np.isfinite(first.sum() + second.sum()) else None
-        if ratio is not None:
-            is_linear = abs(ratio - 1) <= _PROPORTIONAL
-            off, component = self._off(i, view, here, first, is_linear)
-            if not np.isnan(off):
-                return self._amplitude(i, off, component, bool(is_linear and off == 0))
-        return self._shape(i, view, here, step)
-
-    def _shape(self, i: int, view: View, here: Array, step: float) -> Role:
-        """Tell a slope from a position, with other steps if these tell nothing or overflow."""
-
-        def rates_over(length: float, slack: float = _CONSTANT) -> Array | None:
-            views = [view(moved(self.x, i, self.x[i] + k * length)) for k in (1, 2, 3)]
-            return _exponential_rates(here, *np.diff([here, *views], axis=0), slack=slack)
-
-        def is_telling(rates: Array) -> bool:
-            """Over a short enough step, or at a point or two, any change looks exponential."""
-            return bool(len(rates) > 2 and np.ptp(rates) > _TELLING_RATE)
-
-        rates = rates_over(step)
-        if rates is not None and not is_telling(rates):
-            step = self._step(i, longer=True)
-            rates = rates_over(step)
-        for length in step * _SHORTER ** np.arange(1, 3) if rates is None else ():
-            found = rates_over(length, _EXACTLY_CONSTANT)
-            if found is not None and is_telling(found):
-                rates, step = found, length
-                break
-        if rates is not None:
-            return Role(Kind.SLOPE, ladder=_ladder(self.x[i], _rungs(rates / step)))
-        return Role(Kind.POSITION)
-
-    def _off(
-        self, i: int, view: View, here: Array, change: Array, is_linear: bool
-    ) -> tuple[float, Array]:
-        """Return the value without the parameter's component, and that component."""
-        found = []
-        outwards = np.copysign(np.inf, self.x[i])  # first, as 1 / x vanishes on either side
-        for off in (0.0,) if is_linear else (outwards, -outwards, 0.0):
-            component = here - view(moved(self.x, i, off))
-            if np.isfinite(component).all() and _ratio(change, component, here):
-                found.append((off, component))
-        # Of several, as for a sigmoid, the one that leaves least of the model.
-        if not found:
-            return np.nan, here
-        # With a fixed total all leave the same, but for rounding.
-        sums = np.array([component.sum() for _, component in found])
-        return found[int(np.argmax(sums >= sums.max() - _PROPORTIONAL * np.abs(found[0][1]).sum()))]
-
-    def _amplitude(self, i: int, off: float, component: Array, is_linear: bool) -> Role:
-        without = moved(self.x, i, off)
-        rest = self._view(i, counted=True)(without)
-        is_counted = rest.size > 0
-        is_all = not self._shown(i, without).any() and not rest.any()
-        is_alone = not rest.any() if is_counted else is_all
-        is_even = off == 0 and not is_linear and self._is_even(i)
-        added = component * np.sign(self.x[i]) if off == 0 and not is_even else component
-        return Role(
-            kind=Kind.AMPLITUDE,
-            off=off,
-            shapes=tuple(j for j in self._neighbours(i) if is_all or self._is_idle(j, without)),
-            is_linear=is_linear,
-            is_even=is_even,
-            has_pole=off == np.inf and self._flips(i, without),
-            is_alone=is_alone,
-            adds_counts=bool(is_counted and added.min() >= -_PROPORTIONAL * added.max()),
-        )
-
-    def _flips(self, i: int, without: Array) -> bool:
-        """Whether a parameter's component has the other sign for the opposite value."""
-        rest = self._shown(i, without)
-        here, mirrored = (self._shown(i, moved(self.x, i, k * self.x[i])) - rest for k in (1, -1))
-        return bool(here.sum() * mirrored.sum() < 0)
-
-    def _is_even(self, i: int) -> bool:
-        mirrored = self._shown(i, moved(self.x, i, -self.x[i]))
-        return np.allclose(mirrored, self._shown(i, self.x), rtol=_ROUNDING, atol=0)
-
-    def _role_from_values(self, i: int) -> Role:
-        """Return what the cost's value alone shows: whether 0 leaves others without effect."""
-        without = moved(self.x, i, 0.0)
-        if not self.objective.allows(without):
-            return Role()
-        local = self.objective.pieces.local_value
-        bases: dict[tuple[int, ...], float] = {}
-        shapes = []
-        for j in self._neighbours(i):
-            pieces = tuple(map(id, self.objective.pieces.merged_with[j]))
-            if pieces not in bases:
-                bases[pieces] = local(without, j)
-            base = bases[pieces]
-            is_idle = base < np.inf and local(self._stepped(without, j), j) == base
-            if is_idle and local(self._stepped(self.x, j), j) != local(self.x, j):
-                shapes.append(j)
-        return Role(off=0.0, shapes=tuple(shapes)) if shapes else Role()
-
-    def _neighbours(self, i: int) -> list[int]:
-        """Return the other candidates that occur only in pieces with this parameter."""
-        pieces = self.objective.pieces.each_with
-        near = {j for piece in pieces[i] for j in piece.at} & self.candidates - {i}
-        return [j for j in sorted(near) if all(i in piece.at for piece in pieces[j])]
-
-    def _is_idle(self, j: int, x: Array) -> bool:
-        for counted in (False, True):
-            view = self._view(j, counted)
-            before = view(x)
-            change = view(self._stepped(x, j)) - before
-            if not np.all(np.abs(change) <= _ROUNDING * np.abs(before)):
-                return False
-        return True
-
-    def _step(self, i: int, longer: bool = False) -> float:
-        """Return a step that shows a parameter's effect plainly, and can be taken three times."""
-        value, step = self.x[i], self.steps[i]
-        share = _PLAIN_SHARE * abs(value)
-        size = share or 1.0
-        if step < np.inf:
-            size = min(step / _SHORTER ** (1 + longer), max(share, step))
-        above, below = self.objective.upper[i] - value, value - self.objective.lower[i]
-        return float(
-            min(size, above / 4) if above >= min(4 * size, below) else -min(size, below / 4)
-        )
-
-    def _stepped(self, x: Array, i: int) -> Array:
-        return moved(x, i, x[i] + self._step(i))
-
-    def _first_change(self, view: View, i: int, here: Array) -> tuple[float, Array]:
-        """Return a step, and the change that it makes; a short one if the model ends nearby."""
-        for step in self._step(i) * np.array([1, _SHORTER]):
-            first = view(moved(self.x, i, self.x[i] + step)) - here
-            if np.isfinite(first).all():
-                break
-        return step, np.where(np.abs(first) <= _ROUNDING * np.abs(here), 0.0, first)
-
-    def _shown(self, i: int, x: Array) -> Array:
-        return self._view(i, counted=False)(x)
-
-    def _view(self, i: int, counted: bool) -> View:
-        """Return the model's curves, or the signal counts, in the pieces that have a parameter."""
-
-        def view(x: Array) -> Array:
-            parts = [self._look(piece, x, counted) for piece in self.objective.pieces.each_with[i]]
-            found = [part for part in parts if part is not None]
-            return np.concatenate(found) if found else np.empty(0)
-
-        return view
-
-    def _look(self, piece: Piece, x: Array, counted: bool) -> Array | None:
-        key = id(piece), counted, x[piece.at].tobytes()
-        if key not in self._known:
-            found = signal_counts([piece], x) if counted else curve_of(piece, x)
-            usual = self._known.get((id(piece), counted, self.x[piece.at].tobytes()))
-            if found is not None and usual is not None and found.shape != usual.shape:
-                found = np.full(usual.shape, np.nan)
-            self._known[key] = found
-        return self._known[key]
-
-
-def curve_of(piece: Piece, x: Array) -> Array | None:
-    """Return the most direct view that a piece gives of its model, which is NaN if undefined."""
-    term = piece.term
-    views: list[Callable[[Args], Array | None] | None] = [
-        None if piece.cost is None else piece.cost.curve,
-        piece.signal,
-        None if term is None else lambda args: term.predict(args)[-1],
-    ]
-    for view in filter(None, views):
-        found = tried(view, x[piece.at].tolist(), np.full(1, np.nan))
-        if found is not None:
-            return np.array(found, float).ravel()
+def form_of(view: Callable[[float], Array], value: float, step: float) -> Amount | None:
+    """Return `amount_of`, with shorter steps if the model does not reach that far."""
+    for _ in range(3):
+        if np.isfinite(view(value + 2 * step)).all():
+            return amount_of(view, value, step)
+        step /= _SHORTER
     return None
 
 
-def _shares_of(piece: Piece, x: Array) -> Array | None:
-    return None if piece.cost is None else tried(piece.cost.shares, x[piece.at].tolist(), None)
+def remembering(view: Callable[[Array], Array], x: Array, i: int) -> Callable[[float], Array]:
+    """Return a view as a function of one parameter, which is asked for each value only once."""
+    known: dict[float, Array] = {}
+
+    def along(value: float) -> Array:
+        if value not in known:
+            known[value] = view(moved(x, i, value))
+        return known[value]
+
+    return along
 
 
-def _ratio(a: Array, b: Array, model: Array) -> float | None:
-    """Return the one number that turns a change of the model into another, if there is one."""
-    size = np.abs(model) + np.abs(a) + TINY  # so that the faint end of a spectrum counts too
-    a, b = a / size, b / size
-    k = np.abs(a).argmax()
-    ratio = float(b[k] / a[k])
-    return ratio if np.abs(b - ratio * a).max() <= _PROPORTIONAL * abs(b[k]) else None
+def needs_survey(objective: Objective, x: Array) -> bool:
+    """Whether the model has peaks that only a survey finds."""
+    with surveying(replace(objective.survey, enabled=True, found=False)) as survey:
+        objective.values(x[:, None])
+    return survey.found
 
 
-def _exponential_rates(
-    here: Array, first: Array, second: Array, third: Array, *, slack: float
-) -> Array | None:
-    """Return ln of the ratio of successive changes, if that is constant at every point."""
-    if not np.isfinite(first.sum() + second.sum() + third.sum()):
-        return None
-    noise = _ROUNDING * (np.abs(here) + np.abs(first) + np.abs(second) + np.abs(third))
-    felt = np.minimum(np.abs(first), np.abs(third)) > 1e4 * noise
-    rates, next_rates = np.log(second / first)[felt], np.log(third / second)[felt]
-    is_constant = np.abs(next_rates - rates) <= slack * (np.abs(rates) + 0.01)
-    # A feature that moves leaves behind points that changed once, and never again.
-    has_left = (np.abs(first) > 1e8 * noise) & (second == 0)
-    return rates if felt.any() and is_constant.all() and not has_left.any() else None
+def _surveyed(objective: Objective, x: Array) -> Objective:
+    """Return the objective with the samples of its integrals, and a survey if it needs one."""
+    with surveying(Survey(enabled=True, takes_samples=True)) as survey:
+        objective.values(x[:, None])
+    parts = [replace(p, broadcasts=False) if survey.found else p for p in objective.parts]
+    return replace(
+        objective, survey=Survey(survey.found, samples=survey.samples), parts=tuple(parts)
+    )
 
 
-def _ladder(value: float, rungs: Array) -> tuple[float, ...]:
-    """Return the rungs about a slope's value, and beyond those the ones about 0.
-
-    At its value the shape may be one-sided already, as with a cutoff early in the data.
-    """
-    own = value + rungs
-    margin = np.diff(rungs).min(initial=np.inf)
-    below, above = rungs[rungs < own[0] - margin], rungs[rungs > own[-1] + margin]
-    return tuple(np.r_[below, own, above].tolist())
+def _inward(objective: Objective, x: Array, sizes: Array) -> Array:
+    """Return steps away from 0, unless there is more room on the other side."""
+    above, below = objective.upper - x, x - objective.lower
+    is_upward = np.where(
+        x >= 0, above >= np.minimum(sizes, below), below < np.minimum(sizes, above)
+    )
+    return np.where(is_upward, np.minimum(sizes, above), -np.minimum(sizes, below))
 
 
-def _rungs(rates: Array) -> Array:
-    """Return offsets of a slope, given how fast each point's logarithm grows with it."""
-    lowest, low, high, highest = np.sort(rates)[
-        (np.array([0, 0.2, 0.8, 1]) * (len(rates) - 1)).round().astype(int)
-    ]
-    if not highest > lowest:
-        return np.zeros(1)
-    first = 2 / (highest - lowest)
-    sides = []
-    for spread in (low - lowest, highest - high):
-        last = _ONE_SIDED / max(spread, (highest - lowest) / 1e3)
-        sides.append(
-            first * _LADDER_RATIO ** np.arange(np.log(last / first) / np.log(_LADDER_RATIO))
+def _with_broadcasts(objective: Objective, x: Array) -> Objective:
+    """Find out which parts take rows, on three in which all free parameters differ."""
+    if objective.survey.enabled:  # a call for many rows makes no survey
+        return objective
+    sizes = guessed(x, np.full(len(x), np.nan))
+    rows = np.transpose([nearby(objective, x, k * sizes, turn=k) for k in (1, 2, 3)])
+    parts = [part if part.measurement else part.checked(rows[part.at]) for part in objective.parts]
+    return replace(objective, parts=tuple(parts))
+
+
+def _reach(objective: Objective, x: Array, scales: Array) -> Array:
+    """Return the scales times the size of the prediction, in its errors."""
+    squares = np.full(len(x), float(_SWITCHED_ON**2))
+    for part in objective.parts:
+        prediction = part.predict(x[part.at, None])
+        _, weights = part.term.law.derivatives(part.data(0), prediction)
+        squares[part.at] += np.nansum(np.square(weights[-1] * prediction[-1]))
+    return np.asarray(scales * np.sqrt(squares))
+
+
+def _joint_amounts(objective: Objective, x: Array, reach: Array) -> dict[int, Amount]:
+    """Return the amplitudes in whose amounts the prediction is linear, all at once."""
+    measured = objective.measurements()
+    steps = plain_step(objective, x, reach)
+    forms = {}
+    for i in objective.free_positions:
+        parts = objective.parts_with([i])
+        if i in measured or np.isnan(steps[i]) or any(part.term.law is NO_LAW for part in parts):
+            continue
+        view = _View(objective, i)
+        if form := form_of(remembering(view, x, i), x[i], steps[i]):
+            forms[i] = form, view
+    amounts: dict[int, Amount] = {}
+    for i in sorted(forms, key=lambda i: not forms[i][0].is_linear):
+        form, view = forms[i]
+        others = [k for k in amounts if any(k in part.at for part in view.parts)]
+        far = moved(x, others, (x + steps)[others])
+        if not others or _adds(view, x, far, i, x[i] + steps[i]):
+            amounts[i] = form
+    return amounts
+
+
+def _adds(view: _View, x: Array, far: Array, i: int, value: float) -> bool:
+    """Whether a parameter's step has the same effect at two points."""
+    views = [view(point) for point in (x, moved(x, i, value), far, moved(far, i, value))]
+    here, there = views[1] - views[0], views[3] - views[2]
+    rounding = PROPORTIONAL**1.5 * np.abs(views[3]).max()
+    return bool(np.abs(there - here).max() <= PROPORTIONAL * np.abs(here).max() + rounding)
+
+
+class _View:
+    """The predictions of the parts that have a parameter."""
+
+    def __init__(self, objective: Objective, i: int) -> None:
+        self.parts = objective.parts_with([i])
+
+    def __call__(self, x: Array) -> Array:
+        return np.concatenate([part.predict(x[part.at, None])[-1] for part in self.parts])
+
+
+def _with_noise(objective: Objective) -> Objective:
+    """Measure the rounding of the cost, from a fourth difference, as More and Wild do."""
+    with objective.in_use():
+        coordinates = Amounts(objective)
+        probe = coordinates.objective.probe
+        way = (
+            nearby(coordinates.objective, probe.generic, _NOISE_SPACING * probe.scales)
+            - probe.generic
         )
-    return np.concatenate([-sides[0][::-1], [0], sides[1]])
+        rows = probe.generic[:, None] + way[:, None] * np.arange(5)
+        values = coordinates.objective.values(coordinates.objective.clip(rows))
+    noise = np.nan_to_num(abs((values - values[0]) @ _FOURTH_DIFFERENCE), posinf=0.0)
+    return replace(objective, probe=objective.probe._replace(noise=float(noise)))

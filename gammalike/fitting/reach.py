@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-import numpy as np
-
 from gammalike.cost.adapters.base import Adapter
 from gammalike.cost.adapters.histograms import ExtendedHistogram
 from gammalike.cost.adapters.unbinned import EventList
 from gammalike.cost.events import EventCost
 from gammalike.fitting.objective import Objective, Point
-from gammalike.fitting.probing import find_roles, generic_point
+from gammalike.fitting.probing import probed
+from gammalike.fitting.roles import Roles
 from gammalike.numerics.arrays import Args
 from gammalike.stats.kernels import cstat
 
@@ -26,15 +25,13 @@ def refuse_unreachable(objective: Objective, best: Point) -> None:
 
     The shape would bend to make up for the missing events, and give a precise, wrong result.
     """
-    for piece in objective.pieces.each:
+    for piece in objective.pieces:
         observed, expected = _totals(piece.cost, best.x[piece.at].tolist())
         if not objective.free[piece.at].any() or not _is_impossible(observed, expected):
             continue
         # A fixed amplitude counts too, since the fit of a null hypothesis may well be poor.
-        all_free = replace(objective, free=np.ones(len(best.x), bool))
-        steps = np.where(~objective.free & (best.x == 0), 1.0, best.steps)
-        generic = generic_point(all_free, best._replace(steps=steps))
-        roles = find_roles(all_free, generic, None).roles
+        all_free, _ = probed(replace(objective, free=objective.lower < objective.upper), best.x)
+        roles = Roles(all_free, None)
         is_capped = objective.free & (best.x >= objective.upper)
         if any(roles[i].adds_counts and not is_capped[i] for i in piece.at):
             continue

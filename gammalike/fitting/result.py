@@ -13,9 +13,10 @@ from numpy.typing import ArrayLike
 
 from gammalike.cost.adapters.convert import exported
 from gammalike.cost.base import Additive
+from gammalike.fitting.bank import Bank
 from gammalike.fitting.migrad import near_limits
+from gammalike.fitting.minimize import minimize
 from gammalike.fitting.objective import Objective, Point, moved
-from gammalike.fitting.search import Landscape
 from gammalike.fitting.values import Values
 from gammalike.inputs import checks
 from gammalike.inputs.checks import Numbers
@@ -34,6 +35,8 @@ class Fit(Table):
         error is sound, as on a bound, and ``notes`` then says why.
     covariance : iminuit.util.Matrix
         Likewise.
+    search : bool
+        Whether it is the lowest regular minimum, or the one that the start led to.
 
     Examples
     --------
@@ -50,10 +53,11 @@ class Fit(Table):
     point: Point
     root: Array
     """L with ``L @ L.T`` the covariance, which holds digits that this lacks if it is narrow."""
-    start: Point
-    landscape: Landscape
-    fingerprint: Point
-    """The cost at a generic point, by which a later change of the model shows."""
+    search: bool
+    generic: Point
+    """The cost at a generic point nearby, by which a later change of the model shows."""
+    bank: Bank
+    other_minima: tuple[Point, ...] = ()
     relocation: tuple[str, ...] = ()
     """The note that this minimum is lower than the one that the user had."""
 
@@ -154,6 +158,19 @@ class Fit(Table):
             costs = [self.objective(point) for point in points.reshape(-1, points.shape[-1])]
         return checks.output(-np.reshape(costs, points.shape[:-1]) / 2)
 
+    def ts_of(self, i: int) -> float:
+        """Return the rise without a component that has shapes; infinity if it cannot vanish.
+
+        :meta private:
+        """
+        objective, role = self.objective, self.objective.roles[i]
+        x = moved(self.point.x, i, role.faint)
+        if not objective.free[list(role.shapes)].any() or not objective.allows(x):
+            return np.inf
+        with objective.in_use():
+            without = minimize(objective.fixing([i, *role.shapes]), x[:, None], tolerance=1e-3)
+        return float(without.value[0] - self.point.value)
+
     def _from_names(self, values: Mapping[str, float]) -> Array:
         given = self.objective.by_position(values, "x")
         if missing := [i for i in self.objective.free_positions if i not in given]:
@@ -198,7 +215,7 @@ class Fit(Table):
 
     def _title(self) -> str:
         dof = f" for {self.ndof:g} degrees of freedom" if np.isfinite(self.ndof) else ""
-        return f"Maximum-likelihood fit: cost {self.fval:.3f}{dof}"
+        return f"Maximum-likelihood fit: cost {self.fval:.3f}{dof}{'' if self.search else ' (search=False)'}"
 
     def _rows(self) -> Rows:
         units = self.units

@@ -1,80 +1,84 @@
-"""The scale of a parameter, found from nothing: the step that changes the cost by about 1."""
+"""Each parameter's scale: the step that changes the prediction by about one standard deviation.
 
-from collections.abc import Iterable
+A step is rescaled in proportion to what it has shown, within a bracket that is halved in the
+logarithm. So any scale is found in a few calls, also from a start at 0.
+"""
+
+from __future__ import annotations
 
 import numpy as np
 
-from gammalike.fitting.objective import Objective, Point, moved
-from gammalike.numerics.arrays import Array
+from gammalike.fitting.derivatives import changes, representable, varied, whitened
+from gammalike.fitting.objective import Objective
+from gammalike.fitting.parts import NO_LAW
+from gammalike.numerics.arrays import Array, Mask
 
-_MOST_TRIES = 40
-_MOST_GROWTH = 1e6  # of the step, from one try to the next
-_LONGEST = 1e80  # a parameter without effect over this distance has none
-_NO_CHANGE = 1e-11  # a smaller change of the cost is rounding
-
-
-def unit_of(value: float) -> float:
-    """Return the smallest change of the cost that stands well clear of its rounding."""
-    return max(1.0, 1e-8 * abs(value))
+_NEAR = 4  # the factor from one standard deviation within which a step is rescaled and taken
+_LEAP = 1e6  # for a step that shows nothing, or that leaves the model's domain
+_MOST_LEAPS = 7
+_MOST_ROUNDS = 30
 
 
 def guessed(x: Array, steps: Array) -> Array:
-    """Return the steps, with a tenth of the value, or else 1, where they are not finite."""
-    return np.where(np.isfinite(steps), steps, np.where(x != 0, 0.1 * np.abs(x), 1.0))
+    """Return the steps, with a guess for those that are not known."""
+    is_known = np.isfinite(steps) & (steps > 0)
+    return np.where(is_known, steps, np.where(x == 0, 0.1, 0.01 * np.abs(x)))
 
 
-def step_size(objective: Objective, point: Point, i: int) -> float:
-    """Return the step in one parameter that changes the cost by about 1, or else infinity."""
-    if i in objective.switched_off(point.x):
-        return np.inf
-    base = objective.pieces.local_value(point.x, i)
-    reach = objective.upper[i] - objective.lower[i]
-    step = guessed(point.x, point.steps)[i]
-    too_short, too_long = 0.0, np.inf
-    changes = {}
-    for _ in range(_MOST_TRIES):
-        step = min(step, reach)
-        change = changes[step] = _change(objective, point, base, i, step)
-        if 0.1 < change < 10:
-            return float(step / np.sqrt(change))
-        if change < 1:
-            too_short = step
-        else:
-            too_long = step
-        if too_long < 4 * too_short or too_short >= min(
-            reach, _LONGEST * max(1.0, abs(point.x[i]))
-        ):
+def step_sizes(objective: Objective, x: Array, guesses: Array) -> Array:
+    """Return the steps of the free parameters; infinity for one that has no effect."""
+    steps = guessed(x, guesses)
+    found = np.where(objective.free, np.inf, steps)
+    too_short, shown_there = np.zeros((2, len(x)))
+    too_long = np.full(len(x), np.inf)
+    longest = steps * _LEAP**_MOST_LEAPS
+    is_open = objective.free.copy()
+    for _ in range(_MOST_ROUNDS):
+        taken = representable(objective, x[:, None], steps[:, None])[:, 0]
+        sigmas = _sigmas(objective, x, taken, is_open)
+        is_short = sigmas < 1
+        has_saturated = is_short & (sigmas > 0) & (sigmas < 1.5 * shown_there) & np.isinf(too_long)
+        is_stuck = np.where(is_short, np.abs(taken) < steps / 2, np.abs(taken) > 2 * steps)
+        is_done = (np.abs(np.log(sigmas)) < np.log(_NEAR)) | is_stuck | has_saturated
+        steps = np.abs(taken)
+        found = np.where(is_open & (sigmas > 0) & (sigmas < np.inf), steps, found)
+        found = np.where(is_open & is_done & (sigmas > 1 / _NEAR), steps / sigmas, found)
+        found = np.where(is_open & has_saturated, too_short, found)
+        too_short, too_long = (
+            np.where(is_short, steps, too_short),
+            np.where(is_short, too_long, steps),
+        )
+        shown_there = np.where(is_short, sigmas, shown_there)
+        is_open &= ~is_done & (too_long > 1.02 * too_short) & (steps < longest)
+        if not is_open.any():
             break
-        step *= np.clip(np.float64(change) ** -0.5, 1 / _MOST_GROWTH, _MOST_GROWTH)
-        if not too_short < step < too_long:
-            step = np.sqrt(too_short * too_long)
-    # The change never came near 1: it levels off, or jumps.
-    felt = {h: change for h, change in changes.items() if _NO_CHANGE < change < np.inf}
-    if not felt:
-        return np.inf if too_short else float(step)
-    enough = min(max(felt.values()) / 2, 1.0)
-    return float(min(h for h, change in felt.items() if change >= enough))
+        rescaled = steps / np.where(
+            sigmas == 0, 1 / _LEAP, np.where(sigmas < np.inf, sigmas, _LEAP)
+        )
+        is_bracketed = (too_short > 0) & (too_long < np.inf)
+        is_inside = (rescaled > _NEAR * too_short) & (rescaled < too_long / _NEAR)
+        steps = np.where(is_inside | ~is_bracketed, rescaled, np.sqrt(too_short * too_long))
+    return np.where(found > 0, found, np.inf)
 
 
-def idle_parameters(objective: Objective, point: Point, among: Iterable[int]) -> list[int]:
-    """Return those of the given positions whose parameter has no effect at the point."""
-    if np.isinf(point.value):
-        return []
-    return [int(i) for i in among if np.isinf(step_size(objective, point, i))]
+def _sigmas(objective: Objective, x: Array, steps: Array, which: Mask) -> Array:
+    """Return how far some parameters' steps move the prediction, or else the root of the cost.
 
-
-def _change(objective: Objective, point: Point, base: float, i: int, step: float) -> float:
-    """Return how far a step to either side bends the cost."""
-    value = point.x[i]
-    unit = unit_of(point.value)
-    ends = {max(value - step, objective.lower[i]), min(value + step, objective.upper[i])} - {value}
-    local = objective.pieces.local_value
-    rises = [(local(moved(point.x, i, end), i) - base) / unit for end in ends]
-    finite = [rise for rise in rises if rise < np.inf]
-    if not finite:
-        return np.inf if rises else 0.0
-    if min(finite) >= 0:
-        return max(finite) or (0.0 if finite == rises else np.inf)
-    # On a slope the drop overstates the bend, by about the distance to the minimum in errors.
-    drop = -min(finite) / np.sqrt(max(1.0, abs(point.value) / unit))
-    return float(max(drop, abs(sum(finite)) / 2 if len(finite) == 2 else 0.0))
+    A part of each step is tried too, since a line that has moved by its width shows no more.
+    """
+    squares = np.zeros((int(which.sum()), 2))
+    shares = np.array([1, 1 / _NEAR**2])
+    for part, own, index in varied(objective, which):
+        is_plain = part.term.law is NO_LAW
+        lengths = steps[:, None] * shares[: 2 - is_plain]
+        here, by_member = changes(part, own, x[:, None] + 0 * lengths, lengths)
+        if by_member and is_plain:
+            rounding = 1e-9 * abs(here[0].item())
+            squares[index] += np.abs(by_member[0][..., 0]) / max(1.0, rounding)
+        elif by_member:
+            _, weights = part.term.law.derivatives(part.data(0), here)
+            squares[index] += np.square(whitened(weights, by_member)).sum(axis=2) / shares**2
+    squares = squares.max(axis=1)
+    sigmas = np.ones(len(x))
+    sigmas[which] = np.sqrt(np.where(np.isnan(squares), np.inf, squares))
+    return sigmas

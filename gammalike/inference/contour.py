@@ -5,12 +5,10 @@ from typing import Any
 import numpy as np
 
 from gammalike.fitting.fit import as_fit
-from gammalike.fitting.held import Parameters
 from gammalike.fitting.objective import FitError
-from gammalike.fitting.profiler import from_lowest, loose_names
+from gammalike.fitting.profile import from_lowest, loose_names
 from gammalike.fitting.result import Fit
-from gammalike.inference.region import Region
-from gammalike.inference.tracing import Untraceable
+from gammalike.inference.region import Untraceable, outline
 from gammalike.inputs import checks
 from gammalike.numerics.arrays import Array
 from gammalike.results import Rows, Table, percent, result
@@ -104,7 +102,7 @@ def contour(
     delta_ts = sigma_to_ts(chosen.z, 2)
 
     def draw(best: Fit) -> Contour:
-        points, elsewhere = Region(best, Parameters(best, positions), delta_ts).outline(size)
+        points, elsewhere = outline(best, positions, np.sqrt(delta_ts), size)
         notes = best.relocation
         if elsewhere is not None:
             where = f"{name1} = {elsewhere[0]:.5g}, {name2} = {elsewhere[1]:.5g}"
@@ -126,5 +124,5 @@ def contour(
     except Untraceable:
         raise FitError(
             f"the region of {name1} and {name2} is too ragged to trace; "
-            f"limit or fix {loose_names(fit)}"
+            f"limit or fix {loose_names(fit.objective)}"
         ) from None

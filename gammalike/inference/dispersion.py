@@ -16,12 +16,12 @@ _DOUBTFUL = (2, 8)  # the sigmas between which a detection could hang on it
 def inflation(hypothesis: Hypothesis) -> float:
     """Return the factor on a small TS, which is an upper bound for a large one."""
     variances, totals = [np.empty(0)], [np.empty(0)]
-    for piece in hypothesis.fit.objective.pieces.merged:
-        if piece.term is None or not piece.term.law.counts_off:
+    for part in hypothesis.fit.objective.parts:
+        if not part.term.law.counts_off:
             continue
-        alpha, without = piece.term.predict(hypothesis.point.x[piece.at].tolist())
-        _, signal = piece.term.predict(hypothesis.fit.point.x[piece.at].tolist())
-        total = np.add(*piece.term.data)
+        alpha, without = part.predict(hypothesis.point.x[part.at, None])
+        _, signal = part.predict(hypothesis.fit.point.x[part.at, None])
+        total = np.add(*part.term.data)
         is_used = (total > 0) & (alpha > 0)
         variances.append(((signal - without) ** 2 / (alpha * total))[is_used])
         totals.append(total[is_used])

@@ -11,10 +11,10 @@ from iminuit import Minuit
 from gammalike.fitting.fit import as_fit
 from gammalike.fitting.held import Parameters
 from gammalike.fitting.objective import Point, moved
-from gammalike.fitting.profiler import Profiler, from_lowest
+from gammalike.fitting.profile import Profile, from_lowest
 from gammalike.fitting.result import Fit
-from gammalike.fitting.roles import Kind
-from gammalike.fitting.steps import idle_parameters
+from gammalike.fitting.search import LOWER
+from gammalike.fitting.steps import step_sizes
 
 _SAME_COST = 0.01  # within which a nested fit is recognised as the full one with values held
 
@@ -31,6 +31,8 @@ class Hypothesis:
         The others among those that the null holds.
     bounded : list of int
         Tested parameters that the null puts on a bound.
+    notes : tuple of str
+        Whether either fit rests on another minimum than the user's.
     """
 
     fit: Fit
@@ -39,6 +41,7 @@ class Hypothesis:
     tested: list[int]
     idle: list[int]
     bounded: list[int]
+    notes: tuple[str, ...]
 
     @classmethod
     def of(cls, fit: Fit, null: Any) -> Hypothesis:
@@ -51,14 +54,12 @@ class Hypothesis:
         for i, value in values.items():
             objective.free_index(objective.names[i])
             is_capped = fit.point.x[i] == objective.upper[i] and fit.point.x[i] not in (0, value)
-            if is_capped and objective.roles[i].kind is not Kind.SLOPE:
+            if is_capped and (objective.roles[i].amount or not objective.has_law):
                 raise ValueError(
                     f"the best fit of {objective.names[i]} lies on its upper bound, "
                     f"{fit.point.x[i]:g}, which would decide the TS; widen its limits"
                 )
-        profiler = Profiler(fit, Parameters(fit, list(values)))
-        point = profiler.lowest(list(values.values()))
-        profiler.refuse_edge(point)
+        point, notes = _null_fit(fit, values)
         removed = [i for i, value in values.items() if _is_as_good_as_off(fit, i, value)]
         shapes = {j for i in removed for j in objective.roles[i].shapes if objective.free[j]}
         idle = sorted({*_idle(fit, point, values), *shapes}.difference(removed))
@@ -66,7 +67,7 @@ class Hypothesis:
         ends = np.column_stack([objective.lower, objective.upper])
         bounded = [i for i in tested if values[i] in ends[i] or i in removed]
         named = {objective.names[i]: value for i, value in values.items()}
-        return cls(fit, named, point, tested, idle, bounded)
+        return cls(fit, named, point, tested, idle, bounded, (*fit.relocation, *notes))
 
     @property
     def ts(self) -> float:
@@ -119,27 +120,39 @@ def null_values(fit: Fit, null: Any) -> Any:
     return from_lowest(fit, lambda best: _locate(best, nested))
 
 
+def _null_fit(fit: Fit, values: dict[int, float]) -> tuple[Point, tuple[str, ...]]:
+    """Return the minimum under a null. It is always searched, since a trapped one overstates."""
+    profile = Profile.of(fit, Parameters.in_fit(fit, list(values)))
+    held = np.array([list(values.values())]).T
+    nearest = profile.at(held)
+    found = profile.lowest(held, fit.bank)
+    profile.refuse_unsound(found)
+    if fit.search or not found.value[0] < nearest.value[0] - LOWER:
+        return found.point(), ()
+    where = fit.objective.describe(found.x[:, 0])
+    return found.point(), (f"the null fits best at another minimum, {where}, which is used",)
+
+
 def _is_as_good_as_off(fit: Fit, i: int, value: float) -> bool:
     """Whether a logarithm or a lifetime, which cannot get to zero signal, leaves next to none."""
-    off = fit.objective.roles[i].off
-    if not np.isinf(off):
+    objective = fit.objective
+    role = objective.roles[i]
+    if not np.isinf(role.off):
         return False
     # At one point, a signal may fit just as well as none by chance.
-    changes = [
-        fit.objective.pieces.local_value(moved(point.x, i, value), i)
-        - fit.objective.pieces.local_value(moved(point.x, i, off), i)
-        for point in (fit.point, fit.fingerprint)
-    ]
-    return bool(np.all(np.abs(changes) < _SAME_COST))
+    points = np.transpose([fit.point.x, fit.generic.x])
+    without = role.without(objective, i, objective.values, points)
+    return bool(np.all(np.abs(objective.values(moved(points, i, value)) - without) < _SAME_COST))
 
 
 def _idle(fit: Fit, point: Point, held: Any) -> list[int]:
     """Return the free parameters that have no effect at a constrained minimum."""
     objective = fit.objective
-    free = objective.free_positions
-    unmeasured = [j for j in free if j in held or not point.steps[j] < np.inf]
-    by_role = objective.switched_off(point.x) & set(free)
-    return sorted({*idle_parameters(objective, point, unmeasured), *by_role})
+    is_unmeasured = moved(~np.isfinite(point.steps), list(held), True)
+    unmeasured = objective.fixing(np.flatnonzero(~is_unmeasured))
+    is_idle = unmeasured.free & np.isinf(step_sizes(unmeasured, point.x, fit.point.steps))
+    by_role = objective.switched_off(point.x).intersection(objective.free_positions)
+    return sorted({*np.flatnonzero(is_idle).tolist(), *by_role})
 
 
 def _refuse_unlike(fit: Fit, nested: Fit) -> None:
@@ -170,7 +183,8 @@ def _locate(fit: Fit, nested: Fit) -> dict[str, float] | None:
         x = moved(fit.point.x, list(values), list(values.values()))
         if extra and np.isinf(objective(x)):
             continue
-        point = Profiler(fit, Parameters(fit, list(values))).lowest(list(values.values()))
+        profile = Profile.of(fit, Parameters.in_fit(fit, list(values)))
+        point = profile.lowest(np.array([list(values.values())]).T, fit.bank).point()
         lost = {*values, *_idle(fit, point, values)}
         is_same = abs(point.value - nested.point.value) < _SAME_COST
         if is_same and len(lost) >= fit.nfit - nested.nfit:

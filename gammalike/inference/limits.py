@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from gammalike.fitting.fit import as_fit
-from gammalike.fitting.likelihood import FitLikelihood
-from gammalike.fitting.profiler import from_lowest
+from gammalike.fitting.likelihood import Likelihood
+from gammalike.fitting.profile import from_lowest
 from gammalike.fitting.result import Fit
 from gammalike.inference.monotonic import Monotonic, along, range_between
 from gammalike.inference.one_bin import end_of
@@ -218,7 +218,7 @@ class _Statement:
     ) -> None:
         self.known = known
         self.quantity = question.quantity
-        self.likelihood: FitLikelihood = question.quantity.likelihood(fit)
+        self.likelihood: Likelihood = question.quantity.likelihood(fit)
         self.fit = fit
         self.method = method
         self.level = chosen
@@ -334,9 +334,8 @@ class _Statement:
         """Raise if a component may be absent, since its amplitude is then as free as its shape."""
         objective = self.fit.objective
         for i in self.quantity.at:
-            off = self.fit.landscape.switched_off.get(i)
             loose = [j for j in self._loose_shapes() if j in objective.roles[i].shapes]
-            if off is not None and loose and off.value - self.fit.point.value <= self.level.z**2:
+            if loose and self.fit.ts_of(i) <= self.level.z**2:
                 raise ValueError(
                     f"{objective.names[i]} = {objective.roles[i].off:g} is allowed and leaves "
                     f"{objective.named(loose)} without effect, so no upper limit is defined; fix "

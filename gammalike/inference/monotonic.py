@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gammalike.fitting.likelihood import FitLikelihood
+from gammalike.fitting.likelihood import Likelihood
 from gammalike.fitting.objective import FitError, moved
 from gammalike.numerics.arrays import Array
 from gammalike.numerics.crossing import diverges
@@ -38,7 +38,7 @@ class Monotonic:
 
     @classmethod
     def of(
-        cls, likelihood: FitLikelihood, function: Callable[[Array], float], z: float
+        cls, likelihood: Likelihood, function: Callable[[Array], float], z: float
     ) -> Monotonic | None:
         """Return a function of the likelihood's parameter, unless it turns within ``z`` sigmas."""
         best = likelihood.best
@@ -85,9 +85,7 @@ class Monotonic:
         return self.function(edge)
 
 
-def along(
-    likelihood: FitLikelihood, function: Callable[[Array], float]
-) -> Callable[[float], float]:
+def along(likelihood: Likelihood, function: Callable[[Array], float]) -> Callable[[float], float]:
     """Return a function of all parameters as one of the likelihood's own."""
     return lambda value: function(moved(likelihood.fit.point.x, likelihood.held.positions, value))
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,15 +12,18 @@ from gammalike.cost.events import EventCost
 from gammalike.cost.pieces import Piece, piece_of
 from gammalike.cost.simulation import terms_of
 from gammalike.cost.sum import Sum
+from gammalike.fitting.minimize import minimize
+from gammalike.fitting.objective import Objective, Point, moved
+from gammalike.fitting.parts import Part
 from gammalike.fitting.result import Fit
-from gammalike.fitting.search import Landscape, search
+from gammalike.fitting.search import Search
 from gammalike.fitting.steps import guessed
 from gammalike.laws import Arrays, Term
 from gammalike.numerics.arrays import Array
 
 _REPRODUCED = 0.01  # the cost within which a model gives another's expected data
 _FAR = 3  # a step this many times a parameter's value shows it to be at 0 or at infinity
-_FLAT = 0.05  # a rise that the rough descents of a scan cannot tell from none
+_FLAT = 0.05  # a rise that counts as none
 _TRIAL_SIGMAS = (0, 2, -2)  # a model can be nested at its best fit alone, as at a cutoff of 0
 
 
@@ -69,17 +71,22 @@ def paired(first: Fit, second: Fit) -> Pairing | None:
     return Pairing([a for a, _ in pairs] + alone, [b for _, b in pairs] + others, len(pairs))
 
 
-def fitted_to_expectation(first: Fit, pairing: Pairing, x: Array) -> Landscape:
+def on_pieces(fit: Fit, pieces: list[Piece]) -> Objective:
+    """Return a fit's objective for its terms as a pairing has them."""
+    objective = fit.objective
+    return objective.on_parts(objective.like_ours([Part(term_of(p), p.at, p) for p in pieces]))
+
+
+def fitted_to_expectation(first: Fit, pairing: Pairing, x: Array) -> tuple[Objective, Point]:
     """Fit the first model to the data that the second expects at its parameters ``x``."""
+    objective = on_pieces(first, pairing.first)
     means = pairing.expected(x)[: pairing.shared]
-    pieces = [
-        replace(piece, function=replace(term_of(piece), data=data))
-        for piece, data in zip(pairing.first, means, strict=False)
-    ]
-    objective = first.objective.on_pieces([*pieces, *pairing.first[pairing.shared :]])
+    shared = [part.with_data(data) for part, data in zip(objective.parts, means, strict=False)]
+    objective = objective.on_parts([*shared, *objective.parts[pairing.shared :]])
     with objective.in_use():
-        best, start = (p._replace(value=objective(p.x)) for p in (first.point, first.start))
-        return search(objective, start if start.value < np.inf else best, known=best)
+        own = minimize(objective, first.point.x[:, None])
+        found = Search(first.bank, objective.shapes)(objective, own)[1].minima
+        return objective, found.point(int(found.value.argmin()))  # it may be nested at infinity
 
 
 class Nesting(NamedTuple):
@@ -94,30 +101,29 @@ class Nesting(NamedTuple):
 def nesting(full: Fit, nested: Fit, pairing: Pairing) -> Nesting:
     """Return how a full model gives the other's best fit, or raise if that is not nested."""
     found = [fitted_to_expectation(full, pairing, x) for x in _trials(full, nested)]
-    worst = max(landscape.best.point.value for landscape in found)
+    worst = max(point.value for _, point in found)
     if not worst < _REPRODUCED:
         raise ValueError(
             f"the fits are not nested: the full model misses what null predicts by {worst:.3g} in "
             "-2 ln L, so Wilks' theorem does not apply; test them with gl.toys.compare"
         )
-    objective, point = full.objective, found[0].best.point
+    objective, point = found[0]
     is_far = (objective.lower >= 0) & (point.steps > _FAR * np.abs(point.x))
     is_extra = objective.free & ~np.isin(objective.names, nested.parameters)
     on_edge = is_extra & (objective.on_bound(point.x) | is_far)
-    return Nesting(_unmeasured(full, found[0]), bool(on_edge.any()))
+    return Nesting(_unmeasured(full, objective, point), bool(on_edge.any()))
 
 
-def _unmeasured(fit: Fit, landscape: Landscape) -> list[int]:
+def _unmeasured(fit: Fit, objective: Objective, best: Point) -> list[int]:
     """Return the parameters that fit as well anywhere, as a break between equal indices."""
-    best = landscape.best.point
-    rises: dict[int | None, list[float]] = {}
-    for seed in landscape.seeds:
-        rises.setdefault(seed.scanned, []).append(seed.point.value - best.value)
-    return [
-        j
-        for j in fit.objective.free_positions
-        if np.isinf(best.steps[j]) or np.median(rises.get(j, [np.inf])) < _FLAT
-    ]
+    idle = [j for j in objective.free_positions if np.isinf(best.steps[j])]
+    with objective.in_use():
+        for j in sorted(set(objective.shapes).difference(idle)):
+            if axis := fit.bank.axis(j):
+                rows = moved(best.x[:, None] + 0 * axis.grid(), j, axis.grid())
+                rises = minimize(objective.fixing([j]), rows, _FLAT / 10).value - best.value
+                idle += [j] if np.median(rises) < _FLAT else []
+    return sorted(idle)
 
 
 @np.errstate(all="ignore")

@@ -5,13 +5,13 @@ import numpy as np
 from gammalike.cost.counts import Counts
 from gammalike.counting.counting import Counting
 from gammalike.counting.summed import summed
-from gammalike.fitting.likelihood import FitLikelihood
+from gammalike.fitting.likelihood import Likelihood
 from gammalike.limits.method import End, Method
 from gammalike.stats.measurements import Measurement
 from gammalike.stats.significance import Level
 
 
-def as_counting(likelihood: FitLikelihood) -> Counting | None:
+def as_counting(likelihood: Likelihood) -> Counting | None:
     """Return the counting experiment that a fit is, or None if there is more to it."""
     fit, i = likelihood.fit, likelihood.amplitude
     objective = fit.objective
@@ -24,9 +24,7 @@ def as_counting(likelihood: FitLikelihood) -> Counting | None:
     return summed(cost) if is_plain and objective.roles[i].is_alone else None
 
 
-def end_of(
-    likelihood: FitLikelihood, method: Method, level: Level, side: int, outermost: bool
-) -> End:
+def end_of(likelihood: Likelihood, method: Method, level: Level, side: int, outermost: bool) -> End:
     """Return one end of a fit's quantity, by any method that is defined for it."""
     experiment = None if method.has_excess else as_counting(likelihood)
     if experiment is None:

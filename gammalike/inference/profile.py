@@ -7,9 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gammalike.fitting.fit import as_fit
-from gammalike.fitting.held import OutOfReach
-from gammalike.fitting.likelihood import FitLikelihood
-from gammalike.fitting.profiler import from_lowest
+from gammalike.fitting.likelihood import Likelihood
+from gammalike.fitting.profile import from_lowest
 from gammalike.fitting.result import Fit
 from gammalike.inference.quantities import Quantity
 from gammalike.inputs import checks
@@ -104,13 +103,10 @@ def profile(
             notes=best.relocation,
         )
 
-    try:
-        return from_lowest(fit, scan)
-    except OutOfReach:
-        raise ValueError(f"values holds one that {quantity.name} cannot reach") from None
+    return from_lowest(fit, scan)
 
 
-def _spanning(likelihood: FitLikelihood, z: float, size: int) -> Array:
+def _spanning(likelihood: Likelihood, z: float, size: int) -> Array:
     ends = np.array([likelihood.reach(z, -1), likelihood.reach(z, 1)])
     open_ends = likelihood.best + np.array([-1, 1]) * _OPEN_SPAN * z * likelihood.held.widths
     low, high = np.where(np.isfinite(ends), ends, open_ends)

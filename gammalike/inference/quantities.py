@@ -10,17 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from gammalike.fitting.evaluation import tried
 from gammalike.fitting.fit import refit
 from gammalike.fitting.held import Derived, Held, Parameters
-from gammalike.fitting.likelihood import FitLikelihood
+from gammalike.fitting.likelihood import Likelihood
 from gammalike.fitting.objective import Objective, moved
+from gammalike.fitting.parts import tried
 from gammalike.fitting.result import Fit
 from gammalike.fitting.steps import guessed
 from gammalike.inference.propagate import of_parameters
 from gammalike.limits.method import Method
 from gammalike.numerics.arrays import Array
-from gammalike.numerics.quadrature import surveying
+from gammalike.numerics.quadrature import Survey, surveying
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +54,7 @@ class Quantity:
             raise TypeError(f"name must be a parameter's name or a function, not {given!r}")
         call = of_parameters(given, fit.parameters)
         with np.errstate(all="ignore"), suppress(ZeroDivisionError):
-            _one_number(call, fit.fingerprint.x)  # where any mistake in it is the user's to see
+            _one_number(call, fit.generic.x)  # where any mistake in it is the user's to see
         function = partial(_where_defined, call)
         name = getattr(given, "__name__", "<lambda>").replace("<lambda>", "the function")
         at = _arguments_of(function, fit)
@@ -65,7 +65,7 @@ class Quantity:
         """Whether it grows from nothing with an amplitude, as a flux or its logarithm does."""
         if self.function is None:
             return True
-        x, off = fit.fingerprint.x, fit.objective.roles[i].off
+        x, off = fit.generic.x, fit.objective.roles[i].off
         on = abs(x[i]) if off == 0 else x[i]
         without, with_it = (self.function(moved(x, i, value)) for value in (off, on))
         return without in (0, -np.inf) and with_it > without
@@ -73,12 +73,12 @@ class Quantity:
     def held(self, fit: Fit) -> Held:
         """Return what holds the quantity in the profile of a fit."""
         if self.function is None:
-            return Parameters(fit, self.at)
+            return Parameters.in_fit(fit, self.at)
         return Derived(fit, self.name, self.function, self.at)
 
-    def likelihood(self, fit: Fit) -> FitLikelihood:
+    def likelihood(self, fit: Fit) -> Likelihood:
         """Return the quantity's profile likelihood."""
-        return FitLikelihood(fit, self.held, self.amplitude)
+        return Likelihood.of(fit, self.held(fit), self.amplitude)
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,14 +125,14 @@ def within(fit: Fit, objective: Objective) -> Fit:
     changed = (objective.lower != before.lower) | (objective.upper != before.upper)
     if not changed.any():
         return fit
-    points = [fit.point, fit.start, *(seed.point for seed in fit.landscape.seeds)]
-    is_inside = all(objective.allows(point.x) for point in points)
-    was_held = any(np.any(before.on_bound(point.x) & changed) for point in points)
-    if is_inside and not was_held and not np.any(objective.on_bound(fit.point.x) & changed):
-        return replace(fit, objective=objective)
+    is_inside = objective.allows(fit.point.x) and objective.allows(fit.generic.x)
+    is_wider = np.any(objective.lower < before.lower) or np.any(objective.upper > before.upper)
+    if is_inside and not is_wider and not np.any(objective.on_bound(fit.point.x) & changed):
+        others = tuple(point for point in fit.other_minima if objective.allows(point.x))
+        return replace(fit, objective=objective, other_minima=others)
     # A signal that is the square of its parameter is as good on the other side of 0.
-    is_even = np.array([role.is_even for role in objective.roles])
-    return refit(fit, objective, np.where(changed & is_even, np.abs(fit.point.x), fit.point.x))
+    is_even = [is_changed and objective.roles[i].is_even for i, is_changed in enumerate(changed)]
+    return refit(fit, objective, np.where(is_even, np.abs(fit.point.x), fit.point.x))
 
 
 def _bounded_parameter(objective: Objective, quantity: Quantity, method: Method) -> int:
@@ -158,7 +158,7 @@ def _refuse_capped(fit: Fit, i: int) -> None:
 
 
 def _one_number(call: Callable[[Array], Array], x: Array) -> float:
-    with surveying(True):  # it may integrate another model than the fit's
+    with surveying(Survey(enabled=True)):  # it may integrate another model than the fit's
         value = call(x)
     if value.size != 1:
         raise ValueError(f"the function must return one number, not shape {value.shape}")
@@ -172,7 +172,7 @@ def _where_defined(call: Callable[[Array], Array], x: Array) -> float:
 
 @np.errstate(all="ignore")
 def _arguments_of(function: Callable[[Array], float], fit: Fit) -> list[int]:
-    objective, x = fit.objective, fit.fingerprint.x
+    objective, x = fit.objective, fit.generic.x
     steps = guessed(x, fit.point.steps)
     # It may be undefined there, as 1 / x is on a bound.
     trials = x, objective.clip(x + objective.free * steps / 2), fit.point.x

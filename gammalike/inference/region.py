@@ -1,273 +1,210 @@
-"""The region of two parameters in which the profiled cost stays below a level."""
+"""The region of two parameters in which the profiled cost stays below a level, slice by slice.
+
+One parameter is held at values across its interval. In each such slice the other has an interval
+too, and all of those are found at once. Slices are added where the edge bends. A region that one
+way of slicing cuts into pieces, such as a U, is sliced the other way.
+"""
 
 from __future__ import annotations
 
-from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 
-from gammalike.fitting.held import Parameters, floor_of
-from gammalike.fitting.likelihood import FitLikelihood
-from gammalike.fitting.objective import Point, moved
-from gammalike.fitting.profiler import Profiler
+from gammalike.fitting.held import Parameters
+from gammalike.fitting.likelihood import Likelihood
+from gammalike.fitting.objective import Minima, Point
+from gammalike.fitting.profile import Profile
 from gammalike.fitting.result import Fit
-from gammalike.fitting.steps import step_size
-from gammalike.inference.tracing import (
-    CLIFF,
-    MOST_GROWTH,
-    Untraceable,
-    encloses,
-    nearest_side,
-    refine,
-    straightened,
-    thinned,
-    trace,
-)
-from gammalike.numerics.arrays import Array, Mask
-from gammalike.numerics.crossing import crossing
+from gammalike.numerics.arrays import Array
 
-_MOST_TRACES = 4  # each after a lower valley turned up on the last
-_MOST_ROUNDS = 2100  # Newton steps, after which a region counts as too ragged
-_ROUNDS_PER_POINT = 25
-_OFF_THE_CURVE = 0.3  # of a side's length, from which a point does not belong to that side
-_CARES = (1, 4)
-_ON_THE_WAY = (0.5, 0.25, 0.75, 0.1, 0.9)  # from a side to a point, where a gap would show
-_JOINED = 1e-3  # a height that is 0 but for the profile's tolerance
-_ON_BOUND = 1e-4  # of the region's extent
-_NEW_VALLEY = 0.02  # a point this much below the known valleys is in another
-_NUDGES = 1e-3 * np.array([[1, 0], [0, 1], [-1, 0], [0, -1]])
-_SLIVER = 0.2  # of its bulge, the least width that a region is taken to have
-_WIDE_RATIO = 30  # of a parameter's extremes, from which it is traced in its logarithm
+_STRAY = 0.04  # of the region's width, by which a side of the polygon may leave the edge
+_MOST_HALVINGS = 7
+_MOST_GROWTH = 8  # of the number of slices
+_JUMP = 0.1  # of the region's extent; an edge that still strays so far has been cut
+_OUTSIDE = 0.02  # of that extent, for a point to count as left out
+_SEARCHED = 12  # points of the edge, at which other valleys are sought
+_MOST_SEARCHES = 3
+_JUST_INSIDE = 1e-3  # of the way from a bound at which the model is undefined to the best fit
 
 
-def _rounder_in_logarithms(extremes: Array, best: Array) -> Mask:
-    """Return which parameters to trace in logarithms, as an amplitude far from the data needs."""
-    low = extremes.min(axis=0)
-    high = extremes.max(axis=0)
-    skew = np.abs(np.log((high - best) / (best - low)))
-    skew_in_logs = np.abs(np.log(np.log(high / best) / np.log(best / low)))
-    return np.asarray((low > 0) & ((skew_in_logs < skew / 2) | (high > _WIDE_RATIO * low)))
+class Untraceable(Exception):
+    """The edge is too ragged to be followed."""
 
 
-def _bulge(corners: Array) -> float:
-    """Return how far the second parameter's extremes lie from the line through the first's."""
-    (x0, y0), (x1, y1) = corners[:2]
-    x, y = corners[2:].T
-    return float(np.abs(y - y0 - (x - x0) * (y1 - y0) / (x1 - x0)).max())
+class _Range(NamedTuple):
+    """One parameter's interval. It is evaluated at ``inner`` where its bound is undefined."""
+
+    likelihood: Likelihood
+    ends: Array
+    inner: Array
+    extremes: list[Point]
 
 
-class Region:
-    """Traces the region in coordinates u in which it is roughly the unit circle."""
+class _Slices(NamedTuple):
+    """The places of slices, in order, and the lower and upper end in each."""
 
-    def __init__(self, fit: Fit, held: Parameters, delta_ts: float) -> None:
-        self.fit = fit
-        self.held = held
-        self.z = np.sqrt(delta_ts)
-        self.profiler = Profiler(fit, held)
-        self.profiler.allow(_MOST_ROUNDS)
-        self._floors = np.array([floor_of(fit, j) for j in held.positions])
-        self.extremes = [self._extreme(i, side) for i in held.positions for side in (-1, 1)]
+    places: Array
+    ends: Array
+    minima: Minima
 
-        corners = np.array([held.of(point.x) for point in self.extremes])
-        self._shift = np.array([self._shift_of(j) for j in held.positions])
-        self._logs = _rounder_in_logarithms(corners + self._shift, self.profiler.best + self._shift)
-        corners = self._straight(corners)
-        self._origin = self._straight(self.profiler.best)
-        self._extent = np.ptp(corners, axis=0)
-        limits = self._straight(np.array([held.lower, held.upper]))
-        self._limits = np.where(np.isnan(limits), -np.inf, limits)
-        self._centre = corners.mean(axis=0)
-        # The best fit may lie in a sliver, which says little about the region's width.
-        across = max(self._width_at_best(), _SLIVER * _bulge(corners))
-        self._axes = np.array([(corners[1] - corners[0]) / 2, [0.0, across]])
-        self._inverse = np.linalg.inv(self._axes / self._extent) / self._extent[:, None]
-        self._bound_scale = 1 / np.linalg.norm(self._inverse, axis=1)
+    def leaves_out(self, place: float, value: float) -> bool:
+        """Whether a point lies outside."""
+        slack = _OUTSIDE * np.array([np.ptp(self.places), np.ptp(self.ends)])
+        low, high = (np.interp(place, self.places, ends) for ends in self.ends)
+        is_across = self.places[0] - slack[0] <= place <= self.places[-1] + slack[0]
+        return not (is_across and low - slack[1] <= value <= high + slack[1])
 
-    def outline(self, size: int) -> tuple[Array, Array | None]:
-        """Return the edge around the best fit, and any allowed values that lie outside it."""
-        allowed = [*self.extremes, *self._allowed_seeds()]
-        for extreme in self.extremes:
-            self._learn_from([extreme])
-        for _ in range(_MOST_TRACES):
-            ring = self._traced()
-            outside = [point for point in allowed if self._is_outside(np.array(ring), point)]
-            has_learnt = self._learn_from(outside) | self._finds_lower(ring)
-            if not has_learnt and all(map(self._is_on_edge, ring)):
+    def strays(self) -> tuple[Array, Array]:
+        """Return how far the edge may be from the sides at each inner slice, and the width there."""
+        x, y = self.places, self.ends
+        share = (x[1:-1] - x[:-2]) / (x[2:] - x[:-2])
+        # Two sides stray by a quarter of what one would in their place.
+        strays = np.abs(y[:, 1:-1] - y[:, :-2] - share * (y[:, 2:] - y[:, :-2])).max(axis=0) / 4
+        widths = y[1] - y[0]
+        return strays, np.max([widths[:-2], widths[1:-1], widths[2:]], axis=0)
+
+
+def outline(fit: Fit, positions: list[int], z: float, size: int) -> tuple[Array, Array | None]:
+    """Return the edge around the best fit, anticlockwise, and any allowed values outside it."""
+    ranges = {i: _range(fit, i, z) for i in positions}
+    extremes = [point for own in ranges.values() for point in own.extremes]
+    others = [point for point in fit.other_minima if point.value < fit.point.value + z * z]
+    tried = []
+    # An amplitude may span decades across the region, but hardly does within a slice.
+    first = sorted(positions, key=lambda i: bool(fit.objective.is_solved[i]))
+    for across, along in (first, first[::-1]):
+        try:
+            slices = _Slicer(fit, ranges[across], ranges[along], z).edge(size)
+        except Untraceable:
+            continue
+        lost = [p for p in (*extremes, *others) if slices.leaves_out(p.x[across], p.x[along])]
+        is_cut = slices.strays()[0].max(initial=0) > _JUMP * np.ptp(slices.ends) / 4
+        is_partial = any(point is extreme for point in lost for extreme in extremes)
+        tried.append((2 * is_cut + is_partial, across, slices, lost))
+        if not is_cut and not is_partial:
+            break
+    flaws, across, slices, lost = min(tried, key=lambda each: each[0], default=(3, 0, None, []))
+    if slices is None or flaws == 3:
+        raise Untraceable
+    points = _ring(slices, ranges[across], ranges[sum(positions) - across])
+    points = points if across == positions[0] else points[::-1, ::-1]
+    return points, lost[0].x[positions] if lost else None
+
+
+def _range(fit: Fit, i: int, z: float) -> _Range:
+    likelihood = Likelihood.of_parameter(fit, i)
+    ends = np.array(
+        [likelihood.root(lambda v: np.sqrt(likelihood.rise(v)) - z, s) for s in (-1, 1)]
+    )
+    if np.isinf(ends).any():
+        name = fit.parameters[i]
+        raise ValueError(f"the contour does not close: the data do not bound {name}; limit it")
+    is_defined = np.isfinite([likelihood.rise(end) for end in ends])
+    inner = np.where(is_defined, ends, ends + _JUST_INSIDE * (likelihood.best - ends))
+    return _Range(likelihood, ends, inner, [likelihood.minimum(end).point() for end in inner])
+
+
+def _ring(slices: _Slices, across: _Range, along: _Range) -> Array:
+    """Return the lower ends and then the upper ones backwards, with each tip only once."""
+    x = np.r_[slices.places, slices.places[::-1]]
+    y = np.r_[slices.ends[0], slices.ends[1, ::-1]]
+    for values, own in ((x, across), (y, along)):
+        for inner, end in zip(own.inner, own.ends, strict=True):
+            values[values == inner] = end
+    points = np.column_stack([x, y])
+    return points[np.any(points != np.roll(points, 1, axis=0), axis=1)]
+
+
+class _Slicer:
+    """Slices a region at values of one parameter, along the other."""
+
+    def __init__(self, fit: Fit, across: _Range, along: _Range, z: float) -> None:
+        self._fit = fit
+        self._across = across
+        self._along = along
+        self._z = z
+        (self._i,), (self._j,) = across.likelihood.held.positions, along.likelihood.held.positions
+        self._both = Profile.of(fit, Parameters.in_fit(fit, [self._i, self._j]))
+        self._valleys: list[Array] = []
+
+    def edge(self, size: int) -> _Slices:
+        """Return slices enough for a polygon of at least so many points."""
+        places = self._first_places((size + 1) // 2 + 1)
+        slices = self._at(places)
+        for _ in range(_MOST_SEARCHES):
+            if not self._finds_valleys(slices):
                 break
-        else:
+            slices = self._at(places)
+        for _ in range(_MOST_HALVINGS):
+            strays, widths = slices.strays()
+            bends = np.flatnonzero(strays > _STRAY * widths + 1e-9 * np.abs(slices.ends[1, 1:-1]))
+            gaps = np.union1d(bends, bends + 1)
+            if not gaps.size or len(slices.places) > _MOST_GROWTH * len(places):
+                break
+            more = self._at((slices.places[gaps] + slices.places[gaps + 1]) / 2)
+            order = np.argsort(np.r_[slices.places, more.places])
+            ends = np.hstack([slices.ends, more.ends])[:, order]
+            slices = _Slices(np.r_[slices.places, more.places][order], ends, slices.minima)
+        return slices
+
+    def _first_places(self, size: int) -> Array:
+        """Return places that are even along an ellipse, and pass through the other's extremes."""
+        low, high = self._across.inner
+        places = low + (high - low) * (1 - np.cos(np.linspace(0, np.pi, size))) / 2
+        places[-1] = high
+        for extreme in self._along.extremes:
+            place = extreme.x[self._i]
+            if low + _JUST_INSIDE * (high - low) < place < high - _JUST_INSIDE * (high - low):
+                places[1 + np.argmin(np.abs(places[1:-1] - place))] = place
+        return np.unique(places)
+
+    def _at(self, places: Array) -> _Slices:
+        fit, j = self._fit, self._j
+        profile = self._across.likelihood.profile
+        ridge = profile.at(places[None])
+        is_lost = profile.rise(ridge) > (self._z + _OUTSIDE) ** 2
+        ridge = ridge.replacing(is_lost, profile.lowest(places[None, is_lost]))
+        room = np.sqrt(np.maximum(self._z**2 - profile.rise(ridge), 0.0))
+        is_tip = np.isin(places, self._across.ends) & (room < _OUTSIDE * self._z)
+        room[is_tip] = 0.0
+        rows = Likelihood(Profile(fit.objective.fixing([self._i]), ridge, self._held(ridge)))
+        for x in self._valleys:
+            rows.profile.follow(x)
+
+        def excess(value: Array) -> Array:
+            return np.asarray(np.sqrt(rows.profile.rise(rows.minimum(value))) - room)
+
+        start = np.clip(ridge.x[j], *self._along.inner)
+        ends = np.array([rows.root(excess, side, start=start) for side in (-1, 1)])
+        if np.isnan(ends).any():
             raise Untraceable
-        self.profiler.allow(_ROUNDS_PER_POINT * size)
-        ring, is_extreme = self._with_extremes(ring)
-        views = [np.array(ring), np.array([self._values(u) for u in ring])]
-        ring = refine(self._height, [ring[k] for k in thinned(views, size, is_extreme)], size)
-        if self._logs.any():
-            self.profiler.allow(_ROUNDS_PER_POINT * MOST_GROWTH * size)
-            care = _CARES[int(self._shift.any())]  # a region that reaches 0 is many e-folds wide
-            ring = straightened(self._height, ring, self._plotted_middle, care)
-        if not all(map(self._is_on_edge, ring)):
-            raise Untraceable
-        points = np.array([self._values(u) for u in ring])
-        return points, self.held.of(outside[0].x) if outside else None
+        return _Slices(places, ends, ridge)
 
-    def _traced(self) -> list[Array]:
-        """Trace the edge, and again with care if long strides lost it or the best fit's piece."""
-        inside = self._inside()
-        for care in _CARES:
-            with suppress(Untraceable):
-                ring = trace(self._height, inside, care)
-                if not self._is_outside(np.array(ring), self.fit.point):
-                    return ring
-        raise Untraceable
-
-    def _extreme(self, i: int, side: int) -> Point:
-        """Return the point of the region at which one parameter is smallest or largest."""
-        likelihood = FitLikelihood.of_parameter(self.fit, i)
-        likelihood.most_rounds = min(likelihood.most_rounds, _MOST_ROUNDS - self.held.rounds)
-        floor = likelihood.held.lower[0] = floor_of(self.fit, i)
-        end = likelihood.root(lambda value: np.sqrt(likelihood.rise(value)) - self.z, side)
-        if np.isinf(end):
-            name = self.fit.parameters[i]
-            raise ValueError(f"the contour does not close: the data do not bound {name}; limit it")
-        point = likelihood.profiler.point(end)
-        self.held.rounds += likelihood.held.rounds
-        bound = self.fit.objective.lower[i]
-        return point._replace(x=moved(point.x, i, bound)) if end == floor else point
-
-    def _shift_of(self, i: int) -> float:
-        """Return what lets an amplitude that reaches 0 have a logarithm, if it spans decades."""
-        objective = self.fit.objective
-        values = [point.x[i] for point in self.extremes]
-        if min(values) != 0 or not objective.roles[i].is_linear:
-            return 0.0
-        finest = min(step_size(objective, point, i) for point in self.extremes)
-        return finest if max(values) > _WIDE_RATIO * finest else 0.0
-
-    def _straight(self, values: Array) -> Array:
-        return np.where(self._logs, np.log(values + self._shift), values)
-
-    def _coordinates(self, values: Array) -> Array:
-        return np.asarray((self._straight(values) - self._origin) @ self._inverse)
-
-    def _values(self, u: Array) -> Array:
-        return self._from_straight(self._origin + u @ self._axes)
-
-    def _from_straight(self, y: Array) -> Array:
-        """Return the parameters' values, which are put on any bound that they reach."""
-        values = np.where(self._logs, np.exp(y) - self._shift, y)
-        values = np.where(y < self._limits[0] + _ON_BOUND * self._extent, self.held.lower, values)
-        return np.where(y > self._limits[1] - _ON_BOUND * self._extent, self.held.upper, values)
-
-    def _plotted_middle(self, a: Array, b: Array) -> Array:
-        """Return the middle of the line that joins two points in the plain parameters."""
-        return self._coordinates((self._values(a) + self._values(b)) / 2)
-
-    def _above_floors(self, values: Array) -> Array:
-        return np.asarray(np.maximum(values, self._floors))
-
-    def _excess(self, values: Array) -> float:
-        return float(
-            np.sqrt(self.profiler.rise(self.profiler.point(self._above_floors(values)))) / self.z
-            - 1
+    def _held(self, ridge: Minima) -> Parameters:
+        """Return the parameter along the slices, with its errors and correlations in each."""
+        fit, j = self._fit, self._j
+        held = Parameters.in_fit(fit, [j], given=[self._i])
+        steps, usual = ridge.steps[j], fit.point.steps[j]
+        widths = held.widths * np.where(np.isfinite(steps * usual), steps / usual, 1.0)
+        held.widths = np.minimum(widths, np.ptp(self._along.inner))[None]
+        # Slightly more than its own interval, so that an end at an extreme is found as any other.
+        margin = np.where(
+            self._along.inner == self._along.ends, _OUTSIDE * np.ptp(self._along.ends), 0
         )
+        held.lower = np.maximum(held.lower, self._along.inner[0] - margin[0])
+        held.upper = np.minimum(held.upper, self._along.inner[1] + margin[1])
+        return held
 
-    def _height(self, u: Array) -> float:
-        """Return a function that is negative only where both the cost and the limits allow."""
-        y = self._origin + u @ self._axes
-        past_bound = np.max([self._limits[0] - y, y - self._limits[1]] / self._bound_scale)
-        return float(np.clip(self._excess(self._from_straight(y)), past_bound, CLIFF))
-
-    def _width_at_best(self) -> float:
-        """Return half the width in the second parameter, with the first at its best value."""
-
-        def excess(y: float) -> float:
-            return self._excess(self._from_straight(np.array([self._origin[0], y])))
-
-        start = self._origin[1]
-        step = self.fit.point.steps[self.held.positions[1]]
-        if self._logs[1]:
-            step /= self.profiler.best[1] + self._shift[1]
-        step = min(self.z * step, self._extent[1] / 2)
-        reaches = np.clip(start + np.array([-1, 1]) * self._extent[1], *self._limits[:, 1])
-        low, high = (
-            crossing(excess, start, s * step, end).x
-            for s, end in zip((-1, 1), reaches, strict=True)
-        )
-        return float((high - low) / 2 or self._extent[1] / 2)
-
-    def _inside(self) -> Array:
-        """Return a point well inside, which the best fit is not if it lies on a bound."""
-        towards_centre = (self._centre - self._origin) @ self._inverse
-        for share in (0, 0.3, 0.03, 1e-3):
-            if self._height(share * towards_centre) < -1e-4:
-                return np.asarray(share * towards_centre)
-        raise Untraceable
-
-    def _allowed_seeds(self) -> list[Point]:
-        level = self.fit.point.value + self.z**2
-        return [
-            s.point
-            for s in self.profiler.seeds
-            if s.point.value < level and not self.profiler.is_alias(s.point)
-        ]
-
-    def _is_outside(self, ring: Array, point: Point) -> bool:
-        u = self._coordinates(self.held.of(point.x))
-        return not encloses(ring, u) and self._side_of(ring, u) is None
-
-    def _side_of(self, ring: Array, u: Array) -> int | None:
-        """Return the side that a point lies on, or that cuts off the corner where it lies."""
-        k, distance = nearest_side(ring, u)
-        to_plot = self._axes / self._extent
-        _, in_plot = nearest_side(ring @ to_plot, u @ to_plot)
-        if max(distance, in_plot) < _OFF_THE_CURVE:
-            return k
-        middle = (ring[k] + ring[(k + 1) % len(ring)]) / 2
-        way = (middle + share * (u - middle) for share in _ON_THE_WAY)
-        is_joined = not encloses(ring, u) and all(self._height(p) < _JOINED for p in way)
-        return k if is_joined else None
-
-    def _learn_from(self, points: list[Point]) -> bool:
-        """Follow the valley of the first point that the known ones do not reach, if any."""
-        for point in points:
-            values = self._above_floors(self.held.of(point.x))
-            if not self.profiler.point(values).value < point.value + _NEW_VALLEY:
-                self.profiler.add_branch(point, values)
-                return True
-        return False
-
-    def _finds_lower(self, ring: list[Array]) -> bool:
-        """Check some points of the edge for other minima, and for the edge of the model."""
-        found = False
-        for u in ring[:: 1 + len(ring) // 24]:
-            values = self._above_floors(self._values(u))
-            found |= self.profiler.finds_lower(values, most_seeds=4)
-            point = self.profiler.lowest(values, most_seeds=0)
-            self.profiler.refuse_edge(point)
-            self._refuse_wall(u, point)
-        return found
-
-    def _is_on_edge(self, u: Array) -> bool:
-        """Whether the region ends here. It only seems to where a fit has lost its valley."""
-        heights = (self._height(u + nudge) for nudge in [0.0, *_NUDGES])
-        return any(not height < -_NEW_VALLEY for height in heights)
-
-    def _refuse_wall(self, u: Array, point: Point) -> None:
-        """Raise if the edge lies below the level only because the model ends there."""
-        values = self._values(u)
-        is_on_bound = np.any((values == self.held.lower) | (values == self.held.upper))
-        if is_on_bound or self.profiler.rise(point) > self.z**2 - _NEW_VALLEY:
-            return
-        for nudge in _NUDGES:
-            self.profiler.refuse_edge(self.profiler.point(self._values(u + nudge)))
-
-    def _with_extremes(self, ring: list[Array]) -> tuple[list[Array], list[bool]]:
-        ring, is_extreme = list(ring), [False] * len(ring)
-        for point in self.extremes:
-            u = self._coordinates(self.held.of(point.x))
-            distances = np.hypot(*(u - ring).T)
-            if distances.min() < _ON_BOUND:
-                is_extreme[distances.argmin()] = True
-            elif (k := self._side_of(np.array(ring), u)) is not None:
-                ring.insert(k + 1, u)
-                is_extreme.insert(k + 1, True)
-        return ring, is_extreme
+    def _finds_valleys(self, slices: _Slices) -> bool:
+        """Whether a search at some points of the edge finds the cost below its level."""
+        profile = self._both
+        if profile.bank is None or not self._fit.objective.fixing([self._i, self._j]).shapes:
+            return False
+        edge = np.array([np.tile(slices.places, 2), slices.ends.ravel()])
+        edge = edge[:, :: max(edge.shape[1] // _SEARCHED, 1)]
+        is_inside = np.all((edge.T > profile.held.lower) & (edge.T < profile.held.upper), axis=1)
+        found = profile.lowest(edge[:, is_inside])
+        is_lower = profile.rise(found) < self._z**2 - _OUTSIDE
+        self._valleys += list(found.x[:, is_lower].T)
+        return bool(is_lower.any())

@@ -7,7 +7,7 @@ import numpy as np
 
 from gammalike.fitting.fit import as_fit
 from gammalike.fitting.objective import FitError
-from gammalike.fitting.profiler import from_lowest
+from gammalike.fitting.profile import from_lowest
 from gammalike.fitting.result import Fit
 from gammalike.inference.dispersion import dispersion_note
 from gammalike.inference.hypothesis import Hypothesis, null_values
@@ -129,7 +129,7 @@ def _asymptotic(hypothesis: Hypothesis) -> Wilks:
     """Apply Wilks' theorem."""
     dof = len(hypothesis.tested)
     significance = float(asymptotic_sigma(hypothesis.ts, dof, bool(hypothesis.bounded)))
-    notes = hypothesis.fit.relocation + dispersion_note(hypothesis)
+    notes = hypothesis.notes + dispersion_note(hypothesis)
     if hypothesis.removes_component:
         notes += undeclared_note(hypothesis.fit, hypothesis.tested[0])
     return Wilks(

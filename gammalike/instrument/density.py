@@ -28,9 +28,9 @@ class Exposed:
         """Return the events per unit of energy."""
         return self._exposure(x) * self._flux(x, args)
 
-    def integral(self, args: Args) -> float:
+    def integral(self, args: Args) -> Any:
         """Return the number of events."""
-        return float(self.binned.counts(args).sum())
+        return _total(self.binned.counts(args))
 
     def _exposure(self, x: Array) -> Array:
         return np.asarray(self._response.exposure[_bin(self._response.edges, x)])
@@ -57,13 +57,13 @@ class Migrated:
         across = (logs - self._logs[j]) / self._widths[j]
         return np.asarray(at_start[..., j] * np.exp(slopes[..., j] * across) / x)
 
-    def integral(self, args: Args) -> float:
+    def integral(self, args: Args) -> Any:
         """Return the number of events."""
         exprel = scipy.special.exprel
         counts = self.binned.counts(args)
         slopes = self._slopes(counts)
-        below, above = self._reach * exprel(slopes * self._reach) / exprel(slopes)
-        return float(counts @ (above - below))
+        below, above = (reach * exprel(slopes * reach) / exprel(slopes) for reach in self._reach)
+        return _total(counts * (above - below))
 
     def _slopes(self, counts: Array) -> Array:
         """Return the logarithm's change across each bin, which levels off beside an empty one."""
@@ -78,3 +78,8 @@ class Migrated:
 
 def _bin(edges: Array, x: Array) -> Any:
     return np.searchsorted(edges[1:-1], x, side="right")
+
+
+def _total(counts: Array) -> Any:
+    """Return the sum over the bins, which is a column for rows of parameters."""
+    return counts.sum(axis=-1, keepdims=True) if counts.ndim > 1 else float(counts.sum())

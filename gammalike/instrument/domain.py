@@ -128,13 +128,13 @@ class Domain:
             raise ValueError(f"a model is integrated in at most {len(SURVEY_POINTS)} dimensions")
         return self._integrator
 
-    def integral(self, f: Integrand, args: Args, stretch: float = 1.0) -> float:
-        """Integrate ``f`` over the box."""
+    def integral(self, f: Integrand, args: Args, stretch: Any = 1.0) -> Any:
+        """Integrate ``f`` over the box; for rows of parameters, the result is a column."""
+        if np.ndarray in map(type, args):
+            core, before, last = self.integrator.batch(f, args, stretch).T[..., None]
+            return core + (_tail(before, last) if last.any() else before)
         core, before, last = self.integrator(f, args, stretch).tolist()
-        if not last:
-            return core + before  # type: ignore[no-any-return]
-        # Beyond 30 decades any tail is a power law, whose decades form a geometric series.
-        return core + before / (1 - last / before) if abs(last) < abs(before) else np.inf
+        return core + (float(_tail(before, last)) if last else before)
 
     def asimov(self, f: Integrand, args: Args, stretch: float = 1.0) -> tuple[Array, Array]:
         """Return weighted events whose density is exactly ``f``."""
@@ -158,3 +158,9 @@ class Domain:
             accepted = rng.random(len(chosen)) * ceiling[chosen] < f(x, args) * jacobian[:, 0]
             events = np.concatenate([events, x[..., accepted][..., :missing]], axis=-1)
         return events
+
+
+def _tail(before: Any, last: Any) -> Array:
+    """Beyond 30 decades any tail is a power law, whose decades form a geometric series."""
+    series = np.where(np.abs(last) < np.abs(before), before / (1 - np.divide(last, before)), np.inf)
+    return np.where(last == 0, before, series)

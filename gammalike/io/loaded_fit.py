@@ -1,5 +1,6 @@
 """A fit without its cost, as a file can hold it."""
 
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NoReturn
 
 import numpy as np
@@ -30,6 +31,7 @@ def numbers_of(fit: Fit) -> dict[str, Any]:
         "signals": fit.signals,
         "units": getattr(fit, "units", {}),
         "notes": fit.notes,
+        "search": fit.search,
     }
 
 
@@ -42,6 +44,9 @@ class _NoCost:
 
     def __call__(self, x: Array) -> float:
         return self._best.value if x is self._best.x else self._refuse()
+
+    def in_use(self) -> AbstractContextManager[None]:
+        return nullcontext()
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):  # copy and pickle ask for their hooks
@@ -83,6 +88,7 @@ class LoadedFit(Fit):
         signals: tuple[str, ...],
         units: dict[str, str],
         notes: tuple[str, ...] = (),
+        search: bool = True,
     ) -> None:
         size = len(values.names)
         lengths = {len(part) for part in (errors, root, scales, free, lower, upper)}
@@ -107,8 +113,8 @@ class LoadedFit(Fit):
             units=units,
             notes=notes,
             point=best,
-            start=best,
-            fingerprint=best,
+            generic=best,
+            search=search,
             objective=absent,
-            landscape=absent,
+            bank=absent,
         )

@@ -11,7 +11,7 @@ class Bounded(Method):
 
     name = "bounded"
 
-    def excess(self, likelihood: Likelihood, level: Level, side: int, value: float) -> Numbers:
+    def excess(self, likelihood: Likelihood, level: Level, side: int, value: Numbers) -> Numbers:
         """Return the root of the rise, less z."""
         return signed_root(likelihood, side, value) - level.z
 

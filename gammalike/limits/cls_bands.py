@@ -13,9 +13,9 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
-from gammalike.fitting.evaluation import signal_counts
-from gammalike.fitting.likelihood import FitLikelihood
+from gammalike.fitting.likelihood import Likelihood
 from gammalike.fitting.objective import moved
+from gammalike.fitting.signal import Signal
 from gammalike.inputs.checks import Numbers
 from gammalike.numerics.arrays import Array
 from gammalike.numerics.crossing import crossing
@@ -42,17 +42,16 @@ class Spread(NamedTuple):
 
 
 @np.errstate(all="ignore")
-def efficiency_spread(likelihood: FitLikelihood) -> Spread:
+def efficiency_spread(likelihood: Likelihood) -> Spread:
     """Return the spread that a fit's nuisances give its signal, taken together."""
     fit, i = likelihood.fit, likelihood.amplitude
     assert i is not None
     objective = fit.objective
-    x = moved(objective.at_measured(fit.point.x), i, fit.fingerprint.x[i])
-    pieces = objective.pieces.each_with[i]
+    x = objective.at_measured(fit.point.x)
 
     def size(at: Array) -> float:
-        without = moved(at, i, objective.roles[i].off)
-        return float(np.sum(signal_counts(pieces, at) - signal_counts(pieces, without)))
+        signal = Signal(objective, i, at[:, None], is_as_measured=False)
+        return float(signal.counts(fit.generic.x[i])[0])
 
     free = {j: m for j, m in objective.measurements().items() if objective.free[j]}
     lows = np.array([_two_sigma(measured, -1) for measured in free.values()])
@@ -76,7 +75,7 @@ def _two_sigma(measured: Measurement, side: int) -> float:
     term, value = measured.term(), float(measured.value)
     step = side * (0.1 * abs(value) or 1.0)
     bound = measured.limits[side > 0]
-    return crossing(lambda x: np.sqrt(term([x])) - 2, value, step, bound).x
+    return float(crossing(lambda x: np.sqrt([term(x.tolist())]) - 2, value, -2, step, bound)[0])
 
 
 def with_spread(expected: Sequence[Numbers], spread: Spread, log_tail: float) -> list[Numbers]:

@@ -13,10 +13,8 @@ from functools import partial
 
 import numpy as np
 
-from gammalike.fitting.likelihood import FitLikelihood, Likelihood
-from gammalike.fitting.profiler import from_lowest
-from gammalike.fitting.recounting import Change, Counted
-from gammalike.fitting.result import Fit
+from gammalike.fitting.likelihood import Likelihood
+from gammalike.fitting.signal import Change, Counted
 from gammalike.inputs.checks import Numbers
 from gammalike.laws import Arrays
 from gammalike.limits.floored import Floored
@@ -33,8 +31,7 @@ REMOVED = 1 / 3
 PLAIN = Floored()
 """The method without the correction."""
 
-_MOST_ROUNDS = 4
-_SETTLED = 0.03  # a round that moves the end by less of its first move is the last
+_SAME = 1e-4  # of an end's distance from the best value
 _SLIGHT_SCATTER = 1.01  # errors too small by this factor make a 95 % limit miss in 5.2 %
 _NOISE_MARGIN = 1.75  # with 1, limits from 100 bins of 3 ON and 3 OFF counts miss in about 6 %
 
@@ -45,30 +42,21 @@ class Corrected(Method):
     name = "corrected"
     changes_counts = True
 
-    def excess(self, likelihood: Likelihood, level: Level, side: int, value: float) -> Numbers:
+    def excess(self, likelihood: Likelihood, level: Level, side: int, value: Numbers) -> Numbers:
         """Return the plain excess of the data as corrected for this value."""
         change = _change(side * likelihood.growth, level.z)
         return PLAIN.excess(likelihood.recounted(value, change), level, side, value)
 
-    def end(self, likelihood: FitLikelihood, level: Level, side: int, outermost: bool) -> End:
-        """Correct the data for the plain end, and again for each end that follows from that."""
-
-        def end_for(fit: Fit) -> End:
-            return PLAIN.end(likelihood.of(fit), level, side, outermost)
-
-        change = _change(side * likelihood.growth, level.z)
-        plain = end = PLAIN.end(likelihood, level, side, outermost)
-        for _ in range(_MOST_ROUNDS):
-            if not (likelihood.has_events and likelihood.is_inside(end.value)):
-                break
-            before = end.value
-            end = from_lowest(likelihood.recounted(before, change).fit, end_for)
-            if likelihood.has_one_bin or abs(end.value - before) <= _SETTLED * abs(
-                end.value - plain.value
-            ):
-                break
-        outer = end if side * (end.value - plain.value) > 0 else plain
-        return outer._replace(profile=plain.value)
+    def end(self, likelihood: Likelihood, level: Level, side: int, outermost: bool) -> End:
+        """Go on from the plain end, for as far as the corrected data allow."""
+        plain = PLAIN.end(likelihood, level, side, outermost)
+        start = np.where(likelihood.is_inside(plain.value), plain.value, np.nan)[()]
+        if not likelihood.has_events or np.isnan(start).all():
+            return plain._replace(profile=plain.value)
+        value = likelihood.root(partial(self.excess, likelihood, level, side), side, start=start)
+        value = np.where(np.isnan(start), plain.value, value)[()]
+        is_same = np.abs(value - plain.value) <= _SAME * np.abs(value - likelihood.best)
+        return End(value, plain.floored and bool(is_same), profile=plain.value)
 
     def one_bin_end(self, experiment: OneBin, level: Level, side: int) -> End:
         """Return the end in closed form."""

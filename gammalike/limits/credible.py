@@ -3,7 +3,7 @@
 import numpy as np
 import scipy
 
-from gammalike.fitting.likelihood import FitLikelihood
+from gammalike.fitting.likelihood import Likelihood
 from gammalike.limits.method import End, Method, OneBin
 from gammalike.stats.significance import Level
 
@@ -17,13 +17,13 @@ class Credible(Method):
     name = "bayes"
     has_excess = False
 
-    def end(self, likelihood: FitLikelihood, level: Level, side: int, outermost: bool) -> End:
+    def end(self, likelihood: Likelihood, level: Level, side: int, outermost: bool) -> End:
         """Return an end for a fit with nothing to integrate out.
 
         The prior is flat in the signal counts if there are any, and otherwise in the quantity.
         """
         objective = likelihood.fit.objective
-        terms = [piece.term for piece in objective.pieces.each if piece.term is not None]
+        terms = [piece.term for piece in objective.pieces if piece.term is not None]
         if objective.free.sum() > 1 or any(term.law.profiles_nuisance for term in terms):
             raise ValueError(
                 "method 'bayes' integrates the nuisances out, which it can do only for one bin; "

@@ -6,7 +6,7 @@ exclude fewer than -ln(tail) counts, though a measurement of another kind can.
 
 import numpy as np
 
-from gammalike.fitting.likelihood import FitLikelihood, Likelihood
+from gammalike.fitting.likelihood import Likelihood
 from gammalike.inputs.checks import Numbers
 from gammalike.limits.bounded import Bounded
 from gammalike.limits.method import End, OneBin
@@ -21,7 +21,7 @@ class Floored(Bounded):
 
     name = "profile"
 
-    def excess(self, likelihood: Likelihood, level: Level, side: int, value: float) -> Numbers:
+    def excess(self, likelihood: Likelihood, level: Level, side: int, value: Numbers) -> Numbers:
         """Return the plain excess, or that of the floor if it is less."""
         plain = super().excess(likelihood, level, side, value)
         if side != likelihood.growth:
@@ -32,11 +32,12 @@ class Floored(Bounded):
         uncounted = np.sqrt(np.maximum(likelihood.uncounted_rise(value), 0.0)) - level.z
         return np.minimum(plain, np.maximum(floor, uncounted))
 
-    def end(self, likelihood: FitLikelihood, level: Level, side: int, outermost: bool) -> End:
+    def end(self, likelihood: Likelihood, level: Level, side: int, outermost: bool) -> End:
         """Return the end, and whether the floor set it."""
         value = super().end(likelihood, level, side, outermost).value
-        is_low = side == likelihood.growth and np.isfinite(value)
-        is_low = is_low and abs(likelihood.signal_counts(value) - level.floor) < _AT_FLOOR
+        if side != likelihood.growth or likelihood.objective.has_rows or np.isinf(value):
+            return End(value)
+        is_low = abs(likelihood.signal_counts(value) - level.floor) < _AT_FLOOR
         return End(value, bool(is_low and super().excess(likelihood, level, side, value) > _RAISED))
 
     def one_bin_end(self, experiment: OneBin, level: Level, side: int) -> End:

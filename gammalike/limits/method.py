@@ -11,7 +11,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 
-from gammalike.fitting.likelihood import FitLikelihood, Likelihood
+from gammalike.fitting.likelihood import Likelihood
 from gammalike.inputs.checks import Numbers
 from gammalike.limits.cls_bands import Spread
 from gammalike.stats.significance import Level
@@ -95,12 +95,12 @@ class Method:
                 "method 'profile'"
             )
 
-    def excess(self, likelihood: Likelihood, level: Level, side: int, value: float) -> Numbers:
+    def excess(self, likelihood: Likelihood, level: Level, side: int, value: Any) -> Numbers:
         """Return, in sigmas, how far a value is beyond being excluded on one side."""
         raise NotImplementedError
 
-    def end(self, likelihood: FitLikelihood, level: Level, side: int, outermost: bool) -> End:
-        """Return one end for a fit."""
+    def end(self, likelihood: Likelihood, level: Level, side: int, outermost: bool) -> End:
+        """Return one end for a fit, or for rows of data."""
         if not self.has_excess:
             raise ValueError(
                 f"method {self.name!r} is defined for the signal in one bin; for this fit use "
@@ -113,6 +113,6 @@ class Method:
         raise NotImplementedError
 
 
-def signed_root(likelihood: Likelihood, side: int, value: float) -> Numbers:
+def signed_root(likelihood: Likelihood, side: int, value: Any) -> Numbers:
     """Return the root of the rise, which is negative on the other side of the best value."""
     return np.copysign(np.sqrt(likelihood.rise(value)), side * (value - likelihood.best))

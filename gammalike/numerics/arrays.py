@@ -86,3 +86,11 @@ def compact_copy(values: Any) -> Any:
         if np.array_equal(small, values):
             return small
     return copy.deepcopy(values)
+
+
+def side_by_side(parts: Sequence[Array]) -> Array:
+    """Join arrays along their last axis. One that all rows share may lack the axis of rows."""
+    rows = max(part.shape[:-1] for part in parts)
+    if rows:
+        parts = [np.broadcast_to(part, (*rows, part.shape[-1])) for part in parts]
+    return np.concatenate(parts, axis=-1)

@@ -1,153 +1,138 @@
-"""Finding where an expensive function crosses zero, in few calls and over any range of scales."""
+"""Walking outwards to where a costly function crosses zero, for each element of an array.
+
+Steps grow until the crossing is bracketed, and `find_root` does the rest.
+"""
 
 from collections.abc import Callable
-from math import copysign, inf, isfinite, isinf, isnan, sqrt
-from typing import NamedTuple
+from typing import Any
 
-_ROOT = 1e-8  # a value this small is zero
-_NEAR = 3e-3  # from a value this small, interpolation may give the root without another call ...
-_AGREEMENT = 1e-5  # ... if its first and second order agree to this much in the value
-_LEAST_CURVATURE = 0.1
-_JUMP = 1e-7  # a bracket of this relative width holds no root, but a jump
-_FLAT = 1e-4  # a function that changes less over a long way has levelled off
-_PLATEAU = 0.03  # so has one that makes less than this share of its way to 0 before it ends
-_FAR = 1e9  # first steps, beyond which a function that has levelled off never crosses
-_FARTHEST = 1e80
-_MOST_CALLS = 300
+import numpy as np
+
+from gammalike.numerics.arrays import Array
+from gammalike.numerics.roots import find_root
+
+_TOLERANCE = 2e-4  # of the function; one more secant step follows
+_JUMP = 1e-6  # of the distance, to which a jump is located
+_GROWTHS = (2, 2, 3, 4, 4, 8, 16, 64, *[1000] * 24)  # the most by which each step goes farther
+_FAR = 1e6  # first steps, beyond which a function that has levelled off never crosses
+_LEVEL = 1e-2  # the share of its way to 0 that such a function makes in a step
+_ABOVE_ZERO = 1 / 8  # of a value, below which a walk towards 0 goes on in factors
+_AS_GOOD_AS_ZERO = 1e-40  # of that value
 _APPROACH = (1e-4, 1e-8, 1e-12)  # shares of the way to an end that are left
 
 
-class Crossing(NamedTuple):
-    """Where a function stops being negative.
-
-    ``beyond`` is the place just past a jump at which the function is NaN, if that is what ended it.
-    """
-
-    x: float
-    beyond: float | None = None
-
-
-class _Sample(NamedTuple):
-    x: float
-    value: float
-
-
 def crossing(
-    function: Callable[[float], float], start: float, step: float, bound: float
-) -> Crossing:
+    function: Callable[[Array], Array], start: Any, at_start: Any, step: Any, bound: Any
+) -> Array:
     """Walk from ``start``, where the function is negative, to where it is zero.
 
-    The function should be roughly linear and of order 1, and ``step`` a guess of the distance.
-    The result is ``bound``, which may be infinite, if that comes first.
+    The function should be roughly linear and of order 1. It gets NaN for the elements that are
+    done. ``step`` guesses the distance. The result is ``bound``, which may be infinite, if that
+    comes first, and NaN if the function is.
     """
-    inner = _Sample(start, function(start))
-    if not inner.value < 0 or start == bound:
-        return Crossing(start)
-    side = 1 if step > 0 else -1
-    samples = [inner]
-    outer: _Sample | None = None
-    x = start + step
-    for count in range(_MOST_CALLS):
-        x = bound if side * (x - bound) > 0 else x
-        sample = _Sample(x, function(x))
-        if abs(sample.value) < _ROOT:
-            return Crossing(x)
-        previous = inner
-        if sample.value < 0:
-            inner = sample
-        else:
-            outer = sample
-        if isfinite(sample.value):
-            samples.append(sample)
-        guess, error = _interpolate(samples[-3:])
-        is_inside = side * (guess - inner.x) > 0 and side * (guess - (outer or (bound,))[0]) < 0
-        if is_inside and abs(sample.value) < _NEAR and error < _AGREEMENT:
-            return Crossing(guess)
+    start, at_start, step, bound = np.broadcast_arrays(*np.atleast_1d(start, at_start, step, bound))
+    walk = _Walk(function, start, step)
+    room = (bound - start) / step
+    is_open = (at_start < 0) & (room > 0)
+    found = np.where(np.isnan(at_start), np.nan, start)
+    inner, at_inner = np.zeros(len(start)), at_start.astype(float)
+    outer, at_outer = np.full((2, len(start)), np.nan)
 
-        if outer is None:
-            distance = (inner.x - start) / step
-            has_levelled = distance > _FAR and inner.value - previous.value < _FLAT
-            if inner.x == bound or (isinf(bound) and (has_levelled or distance > _FARTHEST)):
-                return Crossing(bound)
-            x = start + step * _further(distance, (guess - start) / step, count)
-        elif _is_closed(inner.x, outer.x, start, step):
-            # A function that follows its last calls may only have lost its way at the outer end.
-            again = _Sample(outer.x, function(outer.x) if isfinite(outer.value) else outer.value)
-            if not again.value < 0:
-                return _at_jump(samples, inner, again, step, bound)
-            inner, outer = again, None
-            samples = [samples[0], again]
-            x = again.x + 0.1 * (again.x - start)
-        else:
-            progress = len(samples) < 4 or abs(sample.value) < abs(samples[-3].value) / 4
-            x = guess if is_inside and progress else _middle(inner.x, outer.x, start)
-    return _at_jump(samples, inner, outer or inner, step, bound)
+    rows = np.flatnonzero(is_open)
+    t = np.minimum(room[rows], 1.0)
+    for growth in _GROWTHS:
+        if not rows.size:
+            break
+        x = np.where(t == room[rows], bound[rows], walk.place(t, rows))
+        value = walk.at(x, rows)
+        rate = (value - at_inner[rows]) / (t - inner[rows])
+        secant = t - value / rate
+        is_root = np.abs(value) < _TOLERANCE
+        is_level = (t > _FAR) & (value - at_inner[rows] < -_LEVEL * value)
+        goes_on = (value < 0) & ~is_root & ~is_level & (t < room[rows])
+        is_short = np.abs(secant - t) < t / 100
+        root = walk.place(np.minimum(np.where(is_short, secant, t), room[rows]), rows)
+        found[rows] = np.where(is_root, root, np.where(value < 0, bound[rows], np.nan))
+        is_past = (value > 0) & ~is_root
+        outer[rows[is_past]], at_outer[rows[is_past]] = t[is_past], value[is_past]
+        inner[rows[goes_on]], at_inner[rows[goes_on]] = t[goes_on], value[goes_on]
+        # The secant can creep towards an asymptote, so it is trusted only close to a root.
+        least = t if growth == _GROWTHS[0] else np.where(is_short, t, t * (1 + growth / 8))
+        t = np.clip(np.where(rate > 0, secant, np.inf), least, growth * t)
+        rows, t = rows[goes_on], np.minimum(t, room[rows])[goes_on]
+
+    rows = np.flatnonzero(~np.isnan(outer))
+    if rows.size:
+        found[rows] = walk.root(rows, inner[rows], at_inner[rows], outer[rows], at_outer[rows])
+    return np.asarray(np.where(step > 0, np.minimum(found, bound), np.maximum(found, bound)))
 
 
 def diverges(function: Callable[[float], float], start: float, end: float) -> bool:
     """Whether a function grows without bound, if only as a logarithm, on its way to an end."""
-    if isinf(end):
-        path = [start + copysign((abs(start) or 1.0) / share, end) for share in _APPROACH]
+    if np.isinf(end):
+        path = [start + np.copysign((abs(start) or 1.0) / share, end) for share in _APPROACH]
     else:
         path = [end + share * (start - end) for share in _APPROACH]
     far, near, nearer = map(function, path)
-    return isinf(nearer) or abs(nearer - near) > abs(near - far) / 2
+    return bool(np.isinf(nearer) or abs(nearer - near) > abs(near - far) / 2)
 
 
-def _interpolate(samples: list[_Sample]) -> tuple[float, float]:
-    """Return the root by inverse interpolation, and what its second order adds to the value."""
-    if len(samples) < 2 or len({sample.value for sample in samples}) < len(samples):
-        return inf, inf
-    *earlier, b, c = samples
-    rate = (c.x - b.x) / (c.value - b.value)
-    linear = c.x - rate * c.value
-    if not earlier or not rate:
-        return linear, inf
-    a = earlier[0]
-    curvature = (rate - (b.x - a.x) / (b.value - a.value)) / (c.value - a.value)
-    correction = curvature * b.value * c.value
-    if abs(correction) > abs(linear - c.x):
-        return linear, inf
-    # Three points may lie on a line by chance, so some curvature is always assumed.
-    return linear + correction, max(
-        abs(correction / rate), _LEAST_CURVATURE * abs(b.value * c.value)
-    )
+class _Walk:
+    """The function along the way, for some of the elements."""
+
+    def __init__(self, function: Callable[[Array], Array], start: Array, step: Array) -> None:
+        self._function = function
+        self._start = start
+        self._step = step
+        self._has_failed = np.zeros(len(start), bool)
+
+    def place(self, t: Array, rows: Any) -> Array:
+        """Return where so many first steps lead."""
+        return np.asarray(self._start[rows] + t * self._step[rows])
+
+    def at(self, x: Array, rows: Any) -> Array:
+        """Return the function's values."""
+        values = np.full(len(self._start), np.nan)
+        values[rows] = x
+        return np.asarray(np.atleast_1d(self._function(values))[rows])
+
+    def root(self, rows: Any, t: Array, at_inner: Array, end: Array, at_outer: Array) -> Array:
+        """Return the root between so many first steps and so many."""
+        inner, outer = self.place(t, rows), self.place(end, rows)
+        # A root may lie decades below the start. It is then sought in the logarithm.
+        share = np.where(np.isfinite(at_outer), at_inner / (at_inner - at_outer), 0.5)
+        guess = inner + (outer - inner) * share
+        nears_zero = np.abs(outer) <= 1e-9 * np.abs(inner)
+        origin = np.where(nears_zero, 0.0, self._start[rows])
+        unit = np.where(nears_zero, inner, self._step[rows])
+
+        def to_walk(x: Array) -> Array:
+            y = (x - origin) / unit
+            return np.where(nears_zero, _down_to_zero(y), y)
+
+        def from_walk(y: Array, origin: Array, unit: Array, nears_zero: Any) -> Array:
+            return np.asarray(origin + unit * np.where(nears_zero, _up_from_zero(y), y))
+
+        def along(y: Array, rows: Any, *scale: Any) -> tuple[Array, None]:
+            values = self.at(from_walk(y, *scale), rows)
+            self._has_failed[rows] |= np.isnan(values)
+            is_zero = scale[2] & (_up_from_zero(y) == _AS_GOOD_AS_ZERO) & (values < 0)
+            return np.where(np.isnan(values) | is_zero, 0.0, values), None
+
+        scale = origin, unit, nears_zero
+        ends = to_walk(guess), to_walk(inner), np.where(nears_zero, np.inf, to_walk(outer))
+        y = find_root(along, (rows, *scale), *ends, at_inner, _TOLERANCE, _JUMP)
+        is_zero = nears_zero & (_up_from_zero(y) == _AS_GOOD_AS_ZERO)
+        return np.where(self._has_failed[rows], np.nan, np.where(is_zero, 0, from_walk(y, *scale)))
 
 
-def _further(distance: float, guess: float, count: int) -> float:
-    """Return the next distance while no root is bracketed, in units of the first step."""
-    growth = 2 if distance < 3 else 4 if distance < 100 else 30 if distance < _FAR else 1e6
-    least = distance * (1 if count < 4 else 1.2)  # interpolation can creep towards an asymptote
-    return min(max(guess, least), growth * distance) if guess > distance else growth * distance
+def _down_to_zero(share: Array) -> Array:
+    """Return the way from 1 to a share of it, which is linear at first and then logarithmic."""
+    below = 1 - _ABOVE_ZERO - _ABOVE_ZERO * np.log(share / _ABOVE_ZERO)
+    return np.where(share > _ABOVE_ZERO, 1 - share, below)
 
 
-def _middle(inner: float, outer: float, start: float) -> float:
-    """Halve a bracket: in the logarithm if it spans decades, and ever faster towards 0."""
-    if inner * outer > 0 and not 0.1 < inner / outer < 10:
-        return inner * sqrt(outer / inner)
-    if outer == 0 and abs(inner) < abs(start):
-        return inner * max(min(abs(inner / start), 0.5), 1e-10)
-    return (inner + outer) / 2
-
-
-def _is_closed(inner: float, outer: float, start: float, step: float) -> bool:
-    if outer == 0:
-        return abs(inner) < abs(start) / _FARTHEST
-    distance = abs(inner - start)
-    scale = min(distance, abs(inner)) if inner * outer > 0 else distance
-    return abs(outer - inner) <= max(_JUMP * (scale or _JUMP * abs(step)), 4e-16 * abs(inner))
-
-
-def _at_jump(
-    samples: list[_Sample], inner: _Sample, outer: _Sample, step: float, bound: float
-) -> Crossing:
-    """Return the end at a jump. One after a plateau is where a model overflows, and no end."""
-    if outer.x == 0 == bound:
-        return Crossing(bound)
-    start = samples[0].x
-    distance = inner.x - start
-    if distance / step > 1 and not isfinite(outer.value):
-        half_way = [sample for sample in samples if 0 < (sample.x - start) / distance < 0.75]
-        if half_way and inner.value - half_way[-1].value < _PLATEAU * -inner.value:
-            return Crossing(bound)
-    return Crossing(inner.x, outer.x if isnan(outer.value) else None)
+def _up_from_zero(way: Array) -> Array:
+    """Invert `_down_to_zero`."""
+    below = _ABOVE_ZERO * np.exp((1 - _ABOVE_ZERO - way) / _ABOVE_ZERO)
+    return np.where(way < 1 - _ABOVE_ZERO, 1 - way, np.maximum(below, _AS_GOOD_AS_ZERO))

@@ -9,10 +9,10 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import product
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -54,12 +54,34 @@ class IntegrationError(RuntimeError):
     """
 
 
+class Sample(NamedTuple):
+    """An integrand at some arguments: its integrals, and its values at nodes and witnesses."""
+
+    args: Args
+    integrals: Array
+    at_nodes: Array
+    witnesses: Array
+    at_witnesses: Array
+
+
 @dataclass
 class Survey:
-    """Whether integrals survey the fine grid, and whether that has found what the nodes missed."""
+    """What the integrals of one fit share.
+
+    Attributes
+    ----------
+    enabled, found : bool
+        Whether they survey the fine grid, and whether that has found what the nodes missed.
+    samples : dict
+        The hard integrands at a generic point, by integrator.
+    takes_samples : bool
+        Whether this is the call at that point.
+    """
 
     enabled: bool
     found: bool = False
+    samples: dict[Any, Sample] = field(default_factory=dict)
+    takes_samples: bool = False
 
 
 _SURVEY: ContextVar[Survey | None] = ContextVar("survey", default=None)
@@ -70,9 +92,8 @@ current_survey = _SURVEY.get
 
 
 @contextmanager
-def surveying(enabled: bool) -> Iterator[Survey]:
-    """Watch or skip the survey. A fit skips it once it has seen that the model needs none."""
-    survey = Survey(enabled)
+def surveying(survey: Survey) -> Iterator[Survey]:
+    """Integrate within a survey. A fit disables it once it has seen that the model needs none."""
     token = _SURVEY.set(survey)
     try:
         yield survey
@@ -121,7 +142,6 @@ class Integrator:
         self._extent = self._high - self._low
         self._least_scale = np.where(self._low > 0, 0, 1e-3 * self._extent)
         self._node_count = len(cells) * ORDER**cells.dimensions
-        self._kinked: Array | None = None
         self._ranges = np.hstack([self._low, self._high]).tolist()
         probes_per_cell = SURVEY_POINTS[cells.dimensions - 1] / len(cells)
         self._probes_per_axis = math.ceil(probes_per_cell ** (1 / cells.dimensions))
@@ -135,21 +155,6 @@ class Integrator:
         integrals, leaves = self._adapt(f, args, *self._first_pass(f, args, stretch))
         return integrals, np.sort(np.concatenate([(c.low[0] + c.high[0]) / 2 for c in leaves]))
 
-    def points(self, args: Args, stretch: float) -> Array:
-        """Return all points at which a call first looks at the integrand."""
-        survey = _SURVEY.get()
-        return self._points(self._spots(args, stretch, []), survey is None or survey.enabled)
-
-    def is_rough(self, at_nodes: Array) -> bool:
-        """Whether a shape with these values at the nodes needs finer cells, even for few counts."""
-        moments = self.cells.moments(at_nodes)
-        moments /= np.abs(moments[:, 0]).sum()
-        return bool(self._rough(self._without_fixed_kinks(at_nodes, moments)).any())
-
-    def expect_kinks_of(self, at_nodes: Array) -> None:
-        """Note an integrand over one axis for some arguments, to tell which of its kinks stay."""
-        self._kinked = np.where(at_nodes == 0, np.nan, at_nodes)
-
     def grid(self, f: Integrand, args: Args, stretch: float = 1.0, *, fine: bool = False) -> Cells:
         """Return cells on which the rule resolves ``f``; if ``fine``, as small as the survey's."""
         if fine:
@@ -160,19 +165,17 @@ class Integrator:
         leaves = self._adapt(f, args, cells, moments)[1]
         return leaves[0] if len(leaves) == 1 else Cells.join(leaves)
 
-    def batch(self, f: Integrand, args: Args) -> Array:
-        """Return the integrals for rows of parameters, with no search for hidden peaks."""
+    def batch(self, f: Integrand, args: Args, stretch: Any = 1.0) -> Array:
+        """Return the integrals for rows of parameters, without a survey."""
         rows = max(len(a) for a in args if np.ndim(a))
         block = max(4 * BLOCK // self.cells.nodes[0].size, 8)
-        if rows <= block:
-            return self._block(f, args)
         integrals = np.empty((rows, self.size))
         for first in range(0, rows, block):
-            part = slice(first, first + block)
-            integrals[part] = self._block(f, [a[part] if np.ndim(a) else a for a in args])
+            *own, own_stretch = _rows_of([*args, stretch], slice(first, first + block))
+            integrals[first : first + block] = self._block(f, own, own_stretch)
         return integrals
 
-    def _block(self, f: Integrand, args: Args) -> Array:
+    def _block(self, f: Integrand, args: Args, stretch: Any) -> Array:
         values = f(self.cells.nodes[0], args)
         moments = self._without_fixed_kinks(values, self.cells.moments(values))
         rows = len(moments) // len(self.cells)
@@ -181,18 +184,40 @@ class Integrator:
         if len(self.cells) > self.size:
             starts = np.searchsorted(self.cells.tag, np.arange(self.size))
             integrals = np.add.reduceat(integrals, starts, axis=1)
-        if not rough.any():
-            return integrals
+        hiding = self._hiding(f, args, stretch, values.reshape(rows, len(self.cells), -1))
+        rough.reshape(rows, -1)[hiding] = False
 
         def rowwise(cells: Cells) -> Array:
-            own = [a[cells.tag // self.size] if np.ndim(a) else a for a in args]
-            return f(cells.nodes[0].reshape(len(cells), -1), own)
+            return f(cells.nodes[0].reshape(len(cells), -1), _rows_of(args, cells.tag // self.size))
 
-        row, index = np.divmod(np.flatnonzero(rough), len(self.cells))
-        cells = self.cells[index]
-        np.add(cells.tag, row * self.size, out=cells.tag)  # each row gets tags of its own
-        refined, _ = self._refine(rowwise, cells, moments[rough], integrals.ravel())
-        return refined.reshape(rows, -1)
+        if rough.any():
+            row, index = np.divmod(np.flatnonzero(rough), len(self.cells))
+            cells = self.cells[index]
+            np.add(cells.tag, row * self.size, out=cells.tag)  # each row gets tags of its own
+            refined, _ = self._refine(rowwise, cells, moments[rough], integrals.ravel())
+            integrals = refined.reshape(rows, -1)
+        for row in hiding:
+            *own, own_stretch = (float(a[row, 0]) if np.ndim(a) else a for a in [*args, stretch])
+            integrals[row] = self(f, own, own_stretch)
+        return integrals
+
+    def _hiding(self, f: Integrand, args: Args, stretch: Any, at_nodes: Array) -> Any:
+        """Return the rows with a line at a parameter's value that their nodes all but miss."""
+        places = [] if self._smooth or self.cells.dimensions > 1 else self._places(args)
+        spots = np.empty((len(at_nodes), len(places)))
+        for k, place in enumerate(places):
+            spots[:, k : k + 1] = stretch * place
+        low, high = self._ranges[0]
+        is_inside = (spots > low) & (spots < high)
+        if not is_inside.any():
+            return np.empty(0, int)
+        spots = np.where(is_inside, spots, self.cells.nodes[0][0])[:, is_inside.any(axis=0)]
+        cells = np.searchsorted(self.cells.low[0], spots, "right") - 1
+        around = at_nodes[np.arange(len(spots))[:, None], cells]
+        least, most = around.min(axis=-1), around.max(axis=-1)
+        slack = most - least + self.tolerance * np.abs(most)
+        is_outlier = np.abs(f(spots, args) - (least + most) / 2) > slack
+        return np.flatnonzero(np.any(is_outlier & (spots <= self.cells.high[0][cells]), axis=1))
 
     def _first_pass(self, f: Integrand, args: Args, stretch: float) -> tuple[Cells, Array]:
         """Return cells whose nodes see every feature of ``f``, and their moments."""
@@ -240,9 +265,11 @@ class Integrator:
 
     def _without_fixed_kinks(self, at_nodes: Array, moments: Array) -> Array:
         """Clear the error estimate of cells whose only flaw is a slight kink that never moves."""
-        if self._kinked is None:
+        survey = _SURVEY.get()
+        sample = survey.samples.get(self) if survey else None
+        if sample is None:
             return moments
-        ratios = self.cells.coefficients(at_nodes.reshape(-1, self._node_count) / self._kinked)
+        ratios = self.cells.coefficients(at_nodes.reshape(-1, self._node_count) / sample.at_nodes)
         is_fixed = np.abs(ratios).dot(self._excess) <= 0
         counts, *errors = np.abs(moments).T
         allowed = np.minimum(_SLIGHT_KINK * counts, _INVISIBLE_KINK * np.sqrt(counts))
@@ -331,11 +358,15 @@ class Integrator:
             if budget < 0 or np.all(cells.high - cells.low < _FINEST * np.abs(cells.low)):
                 break
             errors = np.abs(moments[:, 1:]).reshape(len(cells), dimensions, 2).sum(axis=2)
+            before = np.repeat(_relative_error(moments), parts)
             cells = cells.split(parts, errors.argmax(axis=1))
             moments = cells.moments(evaluate(cells))
             estimate = known + np.bincount(cells.tag, moments[:, 0], len(known))
             slack = self._slack(np.abs(estimate).reshape(-1, self.size).sum(axis=1))
             rough = np.abs(moments) @ self._excess > slack[cells.tag // self.size]
+            # A slight error that smaller cells do not lessen is the model's own rounding.
+            error = _relative_error(moments)
+            rough &= (error > _NOISE) | (error < before / 2)
             if not rough.any():
                 return estimate, [*leaves, cells]
             known = known + np.bincount(cells.tag[~rough], moments[~rough, 0], len(known))
@@ -351,6 +382,15 @@ class Integrator:
                 "limit its width, or supply its integral"
             )
         return estimate, [*leaves, cells]
+
+
+def _rows_of(args: Args, rows: Any) -> list[Any]:
+    return [a[rows] if np.ndim(a) else a for a in args]
+
+
+def _relative_error(moments: Array) -> Array:
+    sizes = np.abs(moments)
+    return np.asarray(sizes[:, 1:].sum(axis=1) / (sizes[:, 0] + 1e-300))
 
 
 def _sharp(spots: Array, at_stencils: Array) -> Array:

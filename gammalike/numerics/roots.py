@@ -28,13 +28,14 @@ def find_root(
     outer: Any,
     inner_value: Any = np.nan,
     tolerance: float = 1e-7,
+    width: float = _RELATIVE_WIDTH,
 ) -> Any:
     """Return where ``function(x, *args)`` changes from negative, at ``inner``, to positive.
 
     The function returns its value and its slope, or None for secant steps, which start from
     ``inner_value``. Steps that leave the bracket are replaced by bisection. ``outer`` may be
-    infinite. One more step is taken once the value is within ``tolerance``; at a jump, the result
-    is on its negative side.
+    infinite. One more step is taken once the value is within ``tolerance``; a jump is located to
+    the relative ``width``, and the result is on its negative side.
     """
     x = guess
     last_x = inner
@@ -65,7 +66,7 @@ def find_root(
             accepted = accepted & False
         done = converged
         if not accepted.all():
-            bisected, collapsed = _bisect(x, last_inner, inner, outer)
+            bisected, collapsed = _bisect(x, last_inner, inner, outer, width)
             next_x = select(accepted, next_x, select(converged, x, bisected))
             done = converged | collapsed
 
@@ -90,11 +91,11 @@ def find_root(
     return result
 
 
-def _bisect(x: Any, last_inner: Any, inner: Any, outer: Any) -> tuple[Any, Any]:
+def _bisect(x: Any, last_inner: Any, inner: Any, outer: Any, width: float) -> tuple[Any, Any]:
     """Return the next point to try, and whether the bracket has collapsed onto ``inner``."""
     further = x + _GROWTH * (x - last_inner)
     middle = select(np.isinf(outer), further, (inner + outer) / 2)
-    collapsed = np.abs(outer - inner) <= _RELATIVE_WIDTH * np.abs(inner) + _ABSOLUTE_WIDTH
+    collapsed = np.abs(outer - inner) <= width * np.abs(inner) + _ABSOLUTE_WIDTH
     return select(collapsed, inner, middle), collapsed
 
 

@@ -46,7 +46,7 @@ class Splines:
 
     def __call__(self, x: Array) -> Array:
         """Return each row's value at its own ``x``, which is NaN outside its knots."""
-        keys = self._rows.copy()
+        keys = self._rows + np.zeros(np.shape(x))
         keys.imag = x
         found = self._cubics.take(self._keys.searchsorted(keys, "right"), axis=1)
         start, value, slope, square, cube = found

@@ -7,8 +7,8 @@ import numpy as np
 import scipy
 
 from gammalike.fitting.fit import as_fit
-from gammalike.fitting.likelihood import FitLikelihood
-from gammalike.fitting.profiler import from_lowest
+from gammalike.fitting.likelihood import Likelihood
+from gammalike.fitting.profile import from_lowest
 from gammalike.fitting.result import Fit
 from gammalike.inference.quantities import Question
 from gammalike.inputs import checks
@@ -188,7 +188,7 @@ def credibility(fit: Any, name: str, interval: Any, prior: Any = None) -> Credib
     return from_lowest(question.fit, weigh)
 
 
-def _posterior(likelihood: FitLikelihood, prior: Any) -> tuple[Array, Array]:
+def _posterior(likelihood: Likelihood, prior: Any) -> tuple[Array, Array]:
     """Return the edges of fine cells, and the logarithm of the posterior density in each."""
     knots = np.array([likelihood.reach(z, side) for side in (-1, 1) for z in _SIGMAS])
     if prior is not None:  # it may pull the posterior far from the likelihood

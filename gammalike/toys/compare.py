@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,26 +13,18 @@ from gammalike.cost.pieces import Piece
 from gammalike.fitting.fit import as_fit
 from gammalike.fitting.objective import Point
 from gammalike.fitting.result import Fit
-from gammalike.fitting.roles import Kind
-from gammalike.fitting.search import Landscape
-from gammalike.fitting.steps import guessed
-from gammalike.inference.nesting import Pairing, fitted_to_expectation, paired, term_of
+from gammalike.inference.nesting import Pairing, fitted_to_expectation, on_pieces, paired, term_of
 from gammalike.inputs.checks import Seed
 from gammalike.laws import Arrays
 from gammalike.numerics.arrays import Array
 from gammalike.results import Rows, result
-from gammalike.toys.engine.amounts import amount_of, nearly_off
+from gammalike.toys.engine.analysis import Analysis
 from gammalike.toys.engine.experiment import Experiment, draw_rows
 from gammalike.toys.engine.nodes import Reach, shared_rule
-from gammalike.toys.engine.ratio import Minima, Scan
-from gammalike.toys.engine.search import TooWide
-from gammalike.toys.engine.weak import WeakSignal, weak_signal
 from gammalike.toys.null import ToyTest, counted
 from gammalike.toys.runs import Columns, finish, run, toy_count
 
 _TOYS = 2000
-_SCANNED_STARTS = 12  # along each parameter that the search scanned, such as a break
-_REACHABLE = 12  # a start this far above the best is not where a toy has its minimum
 
 
 @result
@@ -102,97 +95,57 @@ def compare(
             "fit and null_fit must both be of costs that can be simulated; iminuit's unbinned "
             "costs need domain= for that"
         )
-    expected = fitted_to_expectation(fit, pairing, null.point.x)
+    _, closest = fitted_to_expectation(fit, pairing, null.point.x)
+    truths = closest._replace(steps=fit.point.steps), null.point
     with np.errstate(all="ignore"):
-        first = _Model(fit, _starts(expected, fit.point))
-        second = _Model(null, _starts(null.landscape))
-        if first.line or second.line:
-            pairing = _on_finer_nodes(pairing, first, second)
-        chunk = min(first.prepare(pairing.first), second.prepare(pairing.second))
-    contest = _Contest(pairing, pairing.expected(null.point.x, for_toys=True), first, second)
+        first, second = (_Rival(own, truth) for own, truth in zip((fit, null), truths, strict=True))
+        pairing = _on_finer_nodes(pairing, first, second)
+        means = pairing.expected(null.point.x, for_toys=True)
+        own = [term_of(piece).data for piece in pairing.first[pairing.shared :]]
+        analyses = (
+            first.analysis(pairing.first, means[: pairing.shared] + own),
+            second.analysis(pairing.second, means),
+        )
+    contest = _Contest(*analyses, pairing.shared)
+    chunk = min(analysis.experiment.chunk for analysis in analyses)
     observed = null.point.value - fit.point.value
     return finish(
         _summary,
         run([contest], chunk, n, rng, n_jobs),
-        first.notes + second.notes,
+        (*fit.relocation, *null.relocation),
         observed=observed,
         delta_aic=observed - 2 * (fit.nfit - null.nfit),
-        costs=np.array([fit.fingerprint.value, null.fingerprint.value]),
+        costs=np.array([fit.generic.value, null.generic.value]),
     )
 
 
-def _starts(landscape: Landscape, *others: Point) -> list[Point]:
-    """Return points from which the fits of toys reach every minimum that matters."""
-    best = landscape.best.point
-    low = [seed for seed in landscape.seeds if seed.point.value < best.value + _REACHABLE]
-    starts = [best, *others]
-    for j in sorted({seed.scanned for seed in low if seed.scanned is not None}):
-        scan = sorted((seed.point for seed in low if seed.scanned == j), key=lambda p: p.x[j])
-        starts += scan[:: len(scan) // _SCANNED_STARTS + 1]
-    return starts
+class _Rival:
+    """One of the two models, with the values at which it comes closest to the toys."""
 
-
-def _weak_line(fit: Fit, truth: Point) -> WeakSignal | None:
-    """Return a signal that toys may show anywhere along a parameter, such as a line's position."""
-    objective = fit.objective
-    if not (objective.of_kind(Kind.POSITION) & objective.free).any():
-        return None
-    weak = weak_signal(Experiment(objective, truth))
-    if weak is None or not objective.of_kind(Kind.POSITION)[weak.shapes].any():
-        return None
-    return weak if np.isfinite(nearly_off(fit, amount_of(fit, weak.amplitude))) else None
-
-
-class _Model:
-    """Fits toys with one model, whose best fit to their expectation is the first of ``starts``."""
-
-    def __init__(self, fit: Fit, starts: list[Point]) -> None:
+    def __init__(self, fit: Fit, truth: Point) -> None:
         self.fit = fit
-        self.starts = starts
-        self.scales = guessed(fit.point.x, fit.point.steps)
-        self.truth = starts[0]._replace(steps=fit.point.steps)
-        self.line = _weak_line(fit, self.truth)
-        self.scan: Scan | None = None
-        self.notes: list[str] = []
+        self.experiment = Experiment(fit.objective, truth, fit.point.x)
+        self.searchable = fit.objective.shapes if fit.search else []
 
-    @property
+    @cached_property
     def reach(self) -> Reach:
         """Where its fits go."""
-        searched = self.line.shapes if self.line else []
-        return Reach(self.fit.objective, [self.truth.x, self.fit.point.x], self.scales, searched)
+        experiment, bank = self.experiment, self.fit.bank
+        with self.fit.objective.in_use():
+            searched = {
+                j: axis.grid()
+                for j in Analysis(experiment, bank, self.searchable).searched
+                if (axis := bank.axis(j))
+            }
+        return Reach(self.fit.objective, experiment.centres, experiment.scales, searched)
 
-    def prepare(self, pieces: list[Piece]) -> int:
-        """Get ready for toys of these terms, and return how many to fit at a time."""
-        terms = [(term_of(piece), piece.at) for piece in pieces]
-        self.experiment = Experiment(self.fit.objective, self.truth, terms=terms)
-        if self.line is not None:
-            try:
-                self.scan = Scan(self.fit, self.truth.x, self.line, terms)
-            except TooWide:
-                self.notes.append(
-                    f"{self.fit.objective.named(self.line.shapes)}: too many trials to search each "
-                    "toy in full, so the p-value may be too low; narrow a range, or fix a parameter"
-                )
-        return (self.scan or self.experiment).chunk
-
-    def lowest(self, data: list[Arrays]) -> Array:
-        """Return each toy's minimum, from the start that leads lowest; NaN if its fit fails."""
-        batch = self.experiment.batch(data)
-        objective = self.fit.objective
-        starts = [np.repeat(start.x[:, None], len(batch), axis=1) for start in self.starts]
-        best = starts[0]
-        lowest = np.full(len(batch), np.inf)
-        for start in starts if len(starts) > 1 else ():
-            x, value = batch.rough_minimum(objective, start, self.scales)
-            best = np.where(value < lowest, x, best)
-            lowest = np.fmin(lowest, value)
-        found = Minima(batch, objective, best, self.scales)
-        if self.scan is not None:
-            found.retry(objective, *self.scan.starts(batch))
-        return found.value
+    def analysis(self, pieces: list[Piece], means: list[Arrays]) -> Analysis:
+        """Return the fit of toys that are these terms, drawn about these means."""
+        self.experiment.use_for_good(on_pieces(self.fit, pieces).parts, means)
+        return Analysis(self.experiment, self.fit.bank, self.searchable)
 
 
-def _on_finer_nodes(pairing: Pairing, first: _Model, null: _Model) -> Pairing:
+def _on_finer_nodes(pairing: Pairing, first: _Rival, null: _Rival) -> Pairing:
     """Return the terms with any events on nodes that resolve a line wherever it is searched."""
     ours, theirs = list(pairing.first), list(pairing.second)
     k = 0
@@ -212,23 +165,19 @@ def _on_finer_nodes(pairing: Pairing, first: _Model, null: _Model) -> Pairing:
 
 @dataclass(frozen=True, eq=False)
 class _Contest:
-    """Draws toys about the null's ``means``, and fits both models."""
+    """Draws toys of the null, and fits both models. Their first ``shared`` terms are the same."""
 
-    pairing: Pairing
-    means: list[Arrays]
-    first: _Model
-    null: _Model
+    first: Analysis
+    null: Analysis
+    shared: int
 
     def __call__(self, size: int, rng: np.random.Generator) -> Columns:
-        first, second, shared = self.pairing
-
-        def draw(piece: Piece, means: Arrays) -> Arrays:
-            return draw_rows(term_of(piece).law, means, size, rng)
-
-        data = list(map(draw, second, self.means))
-        own = [draw(piece, term_of(piece).data) for piece in first[shared:]]
-        other = self.first.lowest(data[:shared] + own)
-        return {"ts": self.null.lowest(data) - other}
+        toys = self.null.experiment.draw(size, rng)
+        first = self.first.experiment
+        pairs = zip(first.parts[self.shared :], first.means[self.shared :], strict=True)
+        own = [draw_rows(part.term.law, means, size, rng) for part, means in pairs]
+        same = first.with_data([part.term.data for part in toys.parts[: self.shared]] + own)
+        return {"ts": self.null(toys).sound_value - self.first(same).sound_value}
 
 
 def _summary(columns: Columns, observed: float, delta_aic: float, **_: Any) -> Comparison:

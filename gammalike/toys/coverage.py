@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gammalike.cost.sum import Sum
-from gammalike.fitting.fit import as_fit, solve
-from gammalike.fitting.objective import FitError, Point
-from gammalike.fitting.profiler import from_lowest
+from gammalike.fitting.fit import as_fit, refit
+from gammalike.fitting.held import Parameters
+from gammalike.fitting.likelihood import Likelihood
+from gammalike.fitting.objective import FitError, Objective
+from gammalike.fitting.profile import Profile, from_lowest
 from gammalike.fitting.result import Fit
 from gammalike.inference.hypothesis import Hypothesis
 from gammalike.inference.limits import interval, lower_limit, upper_limit
@@ -26,7 +27,6 @@ from gammalike.numerics.arrays import Array
 from gammalike.results import KINDS, Coverage, Interval, Limit, ends_of, result
 from gammalike.stats.significance import Level, level
 from gammalike.toys.engine.experiment import Experiment
-from gammalike.toys.engine.likelihood import ToyLikelihood
 from gammalike.toys.engine.ratio import Ratio
 from gammalike.toys.engine.weak import refuse_undetermined
 from gammalike.toys.runs import Columns, Run, Simulated, finish, run, toy_count
@@ -137,10 +137,6 @@ def run_coverage(
         fit.objective.check_range({i: truth}, "truths")
     ratios = [from_lowest(fit, partial(_ratio_at, name, truth)) for truth in truths.tolist()]
     experiment = ratios[0].experiment
-    # Toys of events may be a batch at one true value, and real events at another.
-    is_batched = all(ratio.experiment.bins for ratio in ratios)
-    if isinstance(judge, _ByExcess) and judge.method.changes_counts and not is_batched:
-        judge = _by_statement(fit, name, judge.method, chosen, kind)
     if isinstance(judge, _ByStatement):
         n = n or _TOYS_ONE_BY_ONE
         chunk = _CHUNK_ONE_BY_ONE
@@ -200,10 +196,23 @@ class _ByExcess:
     is_signal: bool
 
     def __call__(self, ratio: Ratio, truth: float, size: int, rng: np.random.Generator) -> Array:
-        toys = ToyLikelihood(ratio, ratio.experiment.draw(size, rng), self.is_signal)
-        excesses = [self.method.excess(toys, self.level, side, truth) for side in _SIDES[self.kind]]
-        excess = np.max(excesses, axis=0)
-        return np.where(np.isnan(excess + toys.rise(truth)), np.nan, excess <= 0)
+        samples = ratio.experiment.samples(size, rng)
+        return np.concatenate([self._covered(ratio, toys, truth) for toys in samples])
+
+    def _covered(self, ratio: Ratio, toys: Objective, truth: float) -> Array:
+        (i,) = ratio.hypothesis.tested
+        outcome = ratio(toys)
+        with toys.in_use():
+            profile = Profile(
+                toys, outcome.best, Parameters(toys, [i], ratio.experiment.scales[[i]])
+            )
+            profile.remember(outcome.null, outcome.null.x[[i]], np.arange(toys.rows))
+            likelihood = Likelihood(profile, i if self.is_signal else None)
+            sides = _SIDES[self.kind]
+            excess = np.max(
+                [self.method.excess(likelihood, self.level, s, truth) for s in sides], axis=0
+            )
+        return np.where(np.isnan(excess + outcome.ts), np.nan, excess <= 0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -214,13 +223,10 @@ class _ByStatement:
     kind: str
 
     def __call__(self, ratio: Ratio, truth: float, size: int, rng: np.random.Generator) -> Array:
-        experiment = ratio.experiment
-        start = Point(experiment.truth, np.nan, experiment.scales)
-        is_sum = isinstance(ratio.objective.cost, Sum)
         covered = np.full(size, np.nan)
-        for row, cost in enumerate(experiment.singles(size, rng).costs):
+        for row, objective in enumerate(ratio.experiment.singles(size, rng)):
             try:
-                toy = solve(ratio.objective.on(cost if is_sum else cost[0]), start)
+                toy = refit(ratio.hypothesis.fit, objective, ratio.experiment.truth)
                 lower, upper = ends_of(self.statement(toy), self.kind)
             except (ValueError, FitError):  # a refusal, which counts as a failed toy
                 continue

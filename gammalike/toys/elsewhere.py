@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from gammalike.fitting.fit import as_fit, declared_signals, fit_afresh
+from gammalike.fitting.fit import as_fit, fit_afresh, relocated
 from gammalike.fitting.result import Fit
+from gammalike.fitting.search import LOWER
 from gammalike.inference.wilks import describe_null
 from gammalike.inputs import checks
 from gammalike.inputs.checks import Seed
@@ -18,6 +19,7 @@ from gammalike.numerics.arrays import Array
 from gammalike.results import Rows, result
 from gammalike.stats.significance import sigma_to_p
 from gammalike.stats.trials import effective_trials
+from gammalike.toys.engine.field import Field
 from gammalike.toys.engine.importance import MOST_POINTS, Mixture
 from gammalike.toys.engine.ratio import Ratio, reaches
 from gammalike.toys.engine.upcrossings import LEVELS, count_excursions, expected_excursions
@@ -123,13 +125,13 @@ def look_elsewhere(
     """
     n = None if n is None else toy_count(n)
     ratio = _search(as_fit(fit), null, {} if over is None else over)
-    (search,) = ratio.searches
     experiment = ratio.experiment
-    best = {ratio.objective.names[j]: float(ratio.best[j]) for j in search.axes}
-    task: Task = partial(_excursions, ratio)
+    field = Field(ratio)
+    best = {ratio.objective.names[j]: float(ratio.best[j]) for j in ratio.shapes}
+    task: Task = partial(_excursions, ratio, field)
     summary: Callable[..., LookElsewhere] = _summary
     # Separate trials have no upcrossings to count, but importance sampling serves them exactly.
-    if search.discrete and experiment.bins and search.signals(1).shape[1] <= MOST_POINTS:
+    if ratio.listed and experiment.bins and field.signals(1).shape[1] <= MOST_POINTS:
         task = Mixture(ratio)
         summary = _weighted_summary
     done = run([task], experiment.chunk, experiment.count(n, DEFAULT_TOYS), rng, n_jobs)
@@ -151,22 +153,26 @@ def _search(fit: Fit, null: Any, over: Mapping[str, Any]) -> Ratio:
         x[j] = np.clip(x[j], values[0], values[-1])
         if len(values) > 2:
             discrete[j] = values
-    if over:
-        fit = fit_afresh(objective, x, declared_signals(objective))
+    if over or not fit.search:
+        own = fit
+        fit = fit_afresh(objective, x, objective.roles.declared, search=True)
+        if not own.search and own.nfit == fit.nfit and fit.fval < own.fval - 100 * LOWER:
+            fit = relocated(fit)
     ratio = Ratio.of(fit, null, discrete)
     wanted = {objective.index(name) for name in over}
-    if len(ratio.searches) != 1 or not wanted.issubset(ratio.searches[0].axes):
+    if len(ratio.hypothesis.tested) != 1 or not ratio.shapes or not wanted.issubset(ratio.shapes):
         raise ValueError(
             "null must fix one amplitude, and leave all that is searched without effect"
         )
     return ratio
 
 
-def _excursions(ratio: Ratio, size: int, rng: np.random.Generator) -> Columns:
-    outcome = ratio(ratio.experiment.draw(size, rng))
-    (search,) = ratio.searches
-    assert outcome.scores is not None
-    return {"ts": outcome.ts, "euler": count_excursions(search.heights(outcome.scores))}
+def _excursions(ratio: Ratio, field: Field, size: int, rng: np.random.Generator) -> Columns:
+    samples = ratio.experiment.samples(size, rng)
+    return {
+        "ts": np.concatenate([ratio(toys).ts for toys in samples]),
+        "euler": np.concatenate([count_excursions(field.heights(toys)) for toys in samples]),
+    }
 
 
 def _summary(

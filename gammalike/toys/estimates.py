@@ -10,17 +10,17 @@ import numpy as np
 from gammalike.cost.adapters.convert import exported
 from gammalike.cost.simulation import redraw
 from gammalike.cost.sum import Sum
-from gammalike.fitting.adapted import check_domains
 from gammalike.fitting.fit import as_fit
 from gammalike.fitting.objective import Objective
+from gammalike.fitting.start import check_domains
+from gammalike.fitting.summary import errors_at
 from gammalike.fitting.values import Values
 from gammalike.inputs import checks
 from gammalike.inputs.checks import Seed
 from gammalike.numerics.arrays import Array
 from gammalike.results import Rows, Table, result
-from gammalike.toys.engine.errors import parabolic_errors
+from gammalike.toys.engine.analysis import Analysis
 from gammalike.toys.engine.experiment import Experiment
-from gammalike.toys.engine.ratio import Ratio, best_fits, peak_finder_for
 from gammalike.toys.engine.weak import refuse_undetermined
 from gammalike.toys.null import DEFAULT_TOYS
 from gammalike.toys.runs import Columns, Simulated, finish, run, toy_count
@@ -162,7 +162,9 @@ def estimates(
         raise ValueError("fit has no free parameter to estimate")
     experiment = Experiment(fit.objective, fit.point)
     refuse_undetermined(experiment)
-    task = partial(_refit, experiment, peak_finder_for(fit, experiment))
+    task = partial(
+        _refit, Analysis(experiment, fit.bank, fit.objective.shapes if fit.search else ())
+    )
     done = run([task], experiment.chunk, experiment.count(n, DEFAULT_TOYS), rng, n_jobs)
     free = fit.objective.free
     names = tuple(np.array(fit.parameters)[free].tolist())
@@ -171,14 +173,17 @@ def estimates(
     )
 
 
-def _refit(
-    experiment: Experiment, peak_finder: Ratio | None, size: int, rng: np.random.Generator
-) -> Columns:
-    sample = experiment.draw(size, rng)
-    found = best_fits(experiment, peak_finder, sample)
-    values = np.where(np.isnan(found.value), np.nan, found.x[experiment.objective.free])
-    errors = parabolic_errors(experiment, sample, found.x, found.value)
-    return {"values": values.T, "errors": errors}
+def _refit(analysis: Analysis, size: int, rng: np.random.Generator) -> Columns:
+    values, errors = [], []
+    for toys in analysis.experiment.samples(size, rng):
+        found = analysis(toys)
+        with toys.in_use():
+            roots, has_error = errors_at(toys, found)
+        values.append(np.where(found.converged, found.x, np.nan)[toys.free])
+        errors.append(
+            np.where(has_error & found.converged, np.linalg.norm(roots, axis=1), np.nan)[toys.free]
+        )
+    return {"values": np.hstack(values).T, "errors": np.hstack(errors).T}
 
 
 def _summary(columns: Columns, names: tuple[str, ...], truth: Array, cost: Array) -> Estimates:

@@ -12,10 +12,12 @@ import scipy
 
 from gammalike.cost.base import Cost
 from gammalike.cost.sum import Sum
-from gammalike.fitting.fit import as_fit, solve
-from gammalike.fitting.likelihood import FitLikelihood
-from gammalike.fitting.objective import FitError, Point, moved
-from gammalike.fitting.profiler import from_lowest
+from gammalike.fitting.fit import as_fit, refit
+from gammalike.fitting.held import Parameters
+from gammalike.fitting.likelihood import Likelihood
+from gammalike.fitting.minimize import minimize
+from gammalike.fitting.objective import FitError, Objective, moved
+from gammalike.fitting.profile import Profile, from_lowest
 from gammalike.fitting.result import Fit
 from gammalike.inference.limits import Name, upper_limit
 from gammalike.inference.quantities import Question
@@ -25,10 +27,7 @@ from gammalike.limits.method import Method
 from gammalike.numerics.arrays import Array
 from gammalike.results import Limit, Rows, Table, percent, result
 from gammalike.stats.significance import CLS_BANDS, Level, level
-from gammalike.toys.engine.amounts import Amount, amount_of, nearly_off
 from gammalike.toys.engine.experiment import Experiment
-from gammalike.toys.engine.limits import BatchLikelihood, upper_limits
-from gammalike.toys.engine.samples import Batch
 from gammalike.toys.runs import Columns, Simulated, finish, run, toy_count
 
 _TOYS = 1000
@@ -136,16 +135,14 @@ def expected_limits(
         )
     experiment = from_lowest(question.fit, partial(_without_signal, question, i, observed.value))
     task: _InBatch | _OneByOne
-    amount = amount_of(question.fit, i)
-    if _can_batch(question, amount, rule, experiment):
-        reach = amount.of(observed.value) - max(amount.of(question.fit.point.x[i]), 0.0)
-        scale = experiment.scales[i] if amount.is_parameter else 1.0
-        task = _InBatch(experiment, amount, rule, chosen, _usable(reach, scale), redraw)
+    if _can_batch(question, rule, experiment):
+        reach = observed.value - question.fit.point.x[i]
+        width = reach / chosen.z if 0 < reach < np.inf else experiment.scales[i]
+        task = _InBatch(experiment, i, rule, chosen, width, redraw)
         n = n or _TOYS
         chunk = experiment.chunk
     else:
-        start = Point(question.fit.fingerprint.x, np.nan, experiment.scales)
-        task = _OneByOne(experiment, start, statement, redraw)
+        task = _OneByOne(experiment, question.fit, statement, redraw)
         n = n or _TOYS_ONE_BY_ONE
         chunk = _CHUNK_ONE_BY_ONE
     return finish(
@@ -176,92 +173,70 @@ def _signal_of(question: Question) -> int:
 
 
 def _without_signal(question: Question, i: int, limit: float, fit: Fit) -> Experiment:
-    null = FitLikelihood.of_parameter(fit, i, i).without_signal()
+    null = Likelihood.of_parameter(fit, i, i).without_signal().point()
     steps = np.where(np.isfinite(null.steps), null.steps, fit.point.steps)
     is_own_value = question.quantity.function is None and np.isfinite(limit)
-    strongest = moved(fit.point.x, i, limit) if is_own_value else fit.fingerprint.x
-    x = null.x if np.isfinite(null.x[i]) else moved(null.x, i, nearly_off(fit, amount_of(fit, i)))
-    return Experiment(fit.objective, null._replace(x=x, steps=steps), strongest)
+    strongest = moved(fit.point.x, i, limit) if is_own_value else fit.generic.x
+    return Experiment(fit.objective, null._replace(steps=steps), strongest)
 
 
-def _usable(reach: float, scale: float) -> float:
-    return reach if 0 < reach < np.inf else 2 * scale
-
-
-def _can_batch(question: Question, amount: Amount, method: Method, experiment: Experiment) -> bool:
-    """Whether each toy's profile has one valley, and a form that the batched fitter takes."""
-    objective = question.fit.objective
-    role = amount.objective(objective).roles[amount.i]
-    has_shape = objective.free[list(role.shapes)].any()
-    is_plain = question.quantity.function is None and not np.isinf(role.off) and not role.is_even
-    return method.has_excess and experiment.bins > 0 and is_plain and not has_shape
+def _can_batch(question: Question, method: Method, experiment: Experiment) -> bool:
+    """Whether each toy's profile has one valley, and the limit is one of a parameter."""
+    objective, quantity = question.fit.objective, question.quantity
+    has_shape = objective.free[list(objective.roles[quantity.at[0]].shapes)].any()
+    return method.has_excess and experiment.bins > 0 and quantity.function is None and not has_shape
 
 
 @dataclass(frozen=True, eq=False)
 class _InBatch:
     experiment: Experiment
-    amount: Amount
+    i: int
     method: Method
     level: Level
-    reach: float
+    width: float
     redraw: bool
 
     def __call__(self, size: int, rng: np.random.Generator) -> Columns:
-        experiment = self.experiment
-        batch = experiment.draw(size, rng)
-        assert isinstance(batch, Batch)
-        if not self.redraw:
-            batch = self._with_real_measurements(batch)
-        amount = self.amount
-        i = amount.i
-        objective = amount.objective(experiment.objective)
-        start = amount.linear(experiment.start(size))
-        scales = (
-            experiment.scales
-            if amount.is_parameter
-            else moved(experiment.scales, i, self.reach / 2)
-        )
-        toys = BatchLikelihood(objective, amount.batch(batch), i, start, scales)
-        limits = upper_limits(toys, self.method, self.level, self.reach)
-        return {"limits": np.where(limits > objective.upper[i], np.inf, amount.value(limits))}
+        toys = self.experiment.draw(size, rng)
+        toys = toys if self.redraw else self._with_real_measurements(toys)
+        with toys.in_use():
+            best = minimize(toys, np.repeat(self.experiment.truth[:, None], size, axis=1))
+            profile = Profile(toys, best, Parameters(toys, [self.i], np.array([self.width])))
+            limits = self.method.end(Likelihood(profile, self.i), self.level, 1, False).value
+        return {"limits": np.where(limits >= toys.upper[self.i], np.inf, limits)}
 
-    def _with_real_measurements(self, batch: Batch) -> Batch:
+    def _with_real_measurements(self, toys: Objective) -> Objective:
         """Put back the data of the terms that neither count nor know the signal."""
-        data = [
-            drawn
-            if self.amount.i in at or term.law.counts_events
-            else tuple(np.broadcast_to(real, drawn[0].shape) for real in term.data)
-            for (term, at), drawn in zip(batch.terms, batch.data, strict=True)
-        ]
-        return self.experiment.batch(data)
+        return self.experiment.with_data(
+            drawn.term.data
+            if self.i in real.at or real.term.law.counts_events
+            else tuple(np.broadcast_to(a, (toys.rows, real.bins)) for a in real.term.data)
+            for real, drawn in zip(self.experiment.parts, toys.parts, strict=True)
+        )
 
 
 @dataclass(frozen=True, eq=False)
 class _OneByOne:
     experiment: Experiment
-    start: Point
+    fit: Fit
     statement: Callable[[Fit], Limit]
     redraw: bool
 
     def __call__(self, size: int, rng: np.random.Generator) -> Columns:
-        objective = self.experiment.objective
         limits = np.full(size, np.nan)
-        for row, cost in enumerate(self.experiment.singles(size, rng).costs):
-            if not self.redraw:
-                cost = self._with_real_measurements(cost)
-            toy = objective.on(cost if isinstance(objective.cost, Sum) else cost[0])
+        for row, toy in enumerate(self.experiment.singles(size, rng)):
+            toy = toy if self.redraw else self._with_real_measurements(toy)
             try:
-                limits[row] = self.statement(solve(toy, self.start)).value
+                limits[row] = self.statement(refit(self.fit, toy, self.fit.generic.x)).value
             except (ValueError, FitError):  # a refusal, which counts as a failed toy
                 continue
         return {"limits": limits}
 
-    def _with_real_measurements(self, drawn: Sum) -> Sum:
+    def _with_real_measurements(self, toy: Objective) -> Objective:
         real = self.experiment.total
-        pairs = zip(drawn, real, strict=True)
-        return Sum(
-            *(a.remeasured(real.measurements) if isinstance(a, Cost) else b for a, b in pairs)
-        )
+        pairs = zip(toy.total(), real, strict=True)
+        terms = [a.remeasured(real.measurements) if isinstance(a, Cost) else b for a, b in pairs]
+        return toy.on(Sum(*terms) if isinstance(toy.cost, Sum) else terms[0])
 
 
 def _summary(

@@ -16,6 +16,7 @@ from gammalike.inputs import checks
 from gammalike.inputs.checks import Seed
 from gammalike.results import Rows, result
 from gammalike.stats.significance import ts_to_p, ts_to_sigma
+from gammalike.toys.engine.analysis import Analysis
 from gammalike.toys.engine.experiment import Experiment
 from gammalike.toys.engine.misfit import misfits
 from gammalike.toys.engine.weak import undetermined
@@ -120,15 +121,16 @@ def goodness_of_fit(
     loose = undetermined(experiment)
     if loose:
         experiment = Experiment(fit.objective.fixing(loose), fit.point)
+    analysis = Analysis(experiment, fit.bank, experiment.objective.shapes if fit.search else ())
     lists = [own for term in total if isinstance(term, EventCost) for own in term.event_lists()]
     if any(own.domain.dimensions > 1 for own in lists):  # nodes keep the order along one axis only
-        experiment.use_real_events()
+        experiment.use(None)
     if n is None:
         n = _TOYS if experiment.bins else _TOYS_ONE_BY_ONE
     notes = [f"the signal is too weak to refit {fit.parameters[j]} in the toys" for j in loose]
     with np.errstate(all="ignore"):
-        observed = float(misfits(experiment.observed(), experiment.start(1), method, None)[0])
-    done = run([partial(_refit, experiment, method)], experiment.chunk, n, rng, n_jobs)
+        observed = float(misfits(experiment.observed(), fit.point.x[:, None], method, None)[0])
+    done = run([partial(_refit, analysis, method)], experiment.chunk, n, rng, n_jobs)
     statistic = observed if events else fit.point.value
     ndof = np.nan if events else float(_ndof(fit))
     return finish(
@@ -191,14 +193,17 @@ def _ndof(fit: Fit) -> float:
     return fit.ndof - sum(term.ndata - term.independent_data for term in adapted)
 
 
-def _refit(experiment: Experiment, method: str, size: int, rng: np.random.Generator) -> Columns:
-    sample = experiment.draw(size, rng)
-    x, value = sample.minimum(experiment.objective, experiment.start(size), experiment.scales)
-    misfit = np.full(size, np.nan)
-    rows = np.flatnonzero(np.isfinite(value))
-    if rows.size:
-        misfit[rows] = misfits(sample.take(rows), x[:, rows], method, rng)
-    return {"misfit": misfit}
+def _refit(analysis: Analysis, method: str, size: int, rng: np.random.Generator) -> Columns:
+    found = []
+    for toys in analysis.experiment.samples(size, rng):
+        best = analysis(toys)
+        misfit = np.full(toys.rows, np.nan)
+        rows = np.flatnonzero(best.converged)
+        if rows.size:
+            with toys.in_use():
+                misfit[rows] = misfits(toys.take(rows), best.x[:, rows], method, rng)
+        found.append(misfit)
+    return {"misfit": np.concatenate(found)}
 
 
 def _summary(columns: Columns, observed: float, **setup: Any) -> GoodnessOfFit:

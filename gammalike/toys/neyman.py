@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from gammalike.fitting.fit import as_fit
-from gammalike.fitting.likelihood import FitLikelihood
+from gammalike.fitting.likelihood import Likelihood
 from gammalike.fitting.objective import FitError
-from gammalike.fitting.profiler import from_lowest
+from gammalike.fitting.profile import from_lowest
 from gammalike.fitting.result import Fit
 from gammalike.inference.hypothesis import Hypothesis
 from gammalike.inference.quantities import Question
@@ -107,7 +107,7 @@ def interval(
 class _Belt:
     """Tests trial values of one parameter with toys."""
 
-    likelihood: FitLikelihood
+    likelihood: Likelihood
     level: Level
     n: int
     rng: np.random.Generator
@@ -187,4 +187,4 @@ class _Belt:
 
 
 def _ts(ratio: Ratio, size: int, rng: np.random.Generator) -> Columns:
-    return {"ts": ratio(ratio.experiment.draw(size, rng)).ts}
+    return {"ts": ratio.simulate(size, rng).ts}

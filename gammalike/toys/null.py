@@ -190,8 +190,8 @@ def setup_of(ratio: Ratio) -> dict[str, Any]:
 
 
 def _ranked_ts(ratio: Ratio, size: int, rng: np.random.Generator) -> Columns:
-    outcome = ratio(ratio.experiment.draw(size, rng))
-    return {"ts": ratio.ranked(outcome.ts, outcome.best)}
+    outcome = ratio.simulate(size, rng)
+    return {"ts": ratio.ranked(outcome.ts, outcome.best.x)}
 
 
 def _summary(

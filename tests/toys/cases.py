@@ -9,7 +9,6 @@ import scipy.stats
 
 import gammalike as gl
 from gammalike.toys.engine.ratio import Ratio
-from gammalike.toys.engine.samples import Batch
 
 X = np.geomspace(1, 10, 30)
 SIGNAL = {"signal": 0}
@@ -42,7 +41,6 @@ def power_law_fit():
 def fitted(fit, null, n=TOYS):
     ratio = Ratio.of(fit, null)
     sample = ratio.experiment.draw(n, np.random.default_rng(1))
-    assert isinstance(sample, Batch)
     return sample, ratio(sample).ts
 
 

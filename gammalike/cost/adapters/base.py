@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import copy
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -46,8 +45,6 @@ class Adapter(DataCost):
     """
 
     _data = ()
-    _trusts_integral = False  # whether the model is taken to be normalised, and not made so
-    _is_local = False
 
     def __init__(self, cost: Any, call: Call) -> None:
         self._cost = cost
@@ -68,24 +65,6 @@ class Adapter(DataCost):
     def kind(self) -> str:
         """The name of the cost's class."""
         return type(self._cost).__name__
-
-    @property
-    def span(self) -> tuple[float, float] | None:
-        """The range of the first coordinate, unless a fit must not seek lines across it."""
-        return None if self._is_local else self._range()
-
-    def _range(self) -> tuple[float, float] | None:
-        raise NotImplementedError
-
-    def with_negative_components(self) -> Self:
-        """Return a copy for a fit in which components may be negative.
-
-        A model's stated integral is wrong once a line leaves the data. For a negative line, the
-        cost then falls without end, so a fit must not look for it there.
-        """
-        other = copy.copy(self)
-        other._is_local = self._trusts_integral
-        return other
 
     def exported(self) -> Any:
         """Return a new cost of iminuit's on the same data, with the fit's names."""
@@ -121,6 +100,10 @@ class BinnedAdapter(Adapter, Binned):
     def independent_data(self) -> int:
         """The number of data that are free to differ from the prediction."""
         return len(self._term.data[0])
+
+    def _ndata(self) -> float:
+        """Return iminuit's number, which is wrong for a weighted histogram with a mask."""
+        return float(len(masked_indices(self._cost, self._bins.shape)))
 
     def explain(self, args: Args) -> str | None:
         """Name the first bin in which the prediction is impossible."""

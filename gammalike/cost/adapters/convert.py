@@ -37,10 +37,20 @@ def adapted(cost: Any, call: Call | None = None, domain: Any = None) -> Any:
     that of iminuit's unbinned costs, or a mapping from each of them to its own.
     """
     if isinstance(cost, iminuit.cost.CostSum) and not isinstance(cost, Cost):
-        return Sum(*(adapted(term, None, domain) for term in Sum(cost)))
+        return _adapted_sum(cost, call, domain)
     own = _adapted_term(cost, call)
     domain = domain.get(cost) if isinstance(domain, Mapping) else domain
     return own.on(domain) if isinstance(own, EventList) and domain is not None else own
+
+
+def _adapted_sum(cost: Any, call: Call | None, domain: Any) -> Any:
+    """Return a sum of adapted terms. If it is called with one array, so is each of them."""
+    terms = list(Sum(cost))
+    if call is None or len(call.parameters) == len(describe(cost)):
+        return Sum(*(adapted(term, None, domain) for term in terms))
+    if any(isinstance(term, Cost) or why_no_law(term) for term in terms):
+        return with_own_data(cost)
+    return Sum(*(adapted(term, call, domain) for term in terms))
 
 
 def _adapted_term(cost: Any, call: Call | None) -> Any:

@@ -82,7 +82,8 @@ class Histogram(BinnedAdapter):
         """Return the used bins' contents and errors."""
         return self._sums(), self.unscaled(np.sqrt(self._term.data[0]))
 
-    def _range(self) -> tuple[float, float] | None:
+    @property
+    def span(self) -> tuple[float, float] | None:
         """The range of the first axis."""
         edges = edges_of(self._cost)[0]
         return range_of(edges, edges.shape)
@@ -161,8 +162,7 @@ class ShapeHistogram(_Modelled):
         law: Law = Multinomial(np.array([total]))
         if self._is_weighted:
             law = _Renormalised(self.unscaled(np.ones(len(counts))) / total)
-        self._trusts_integral = self._cost.mask is None
-        self._make_term(law, counts, total * self._scale, normalises=not self._trusts_integral)
+        self._make_term(law, counts, total * self._scale, normalises=self._cost.mask is not None)
 
     def shares(self, args: Args) -> Array:
         """Return each used bin's expected counts."""

@@ -49,7 +49,8 @@ class Squares(BinnedAdapter):
 
     predicted = curve
 
-    def _range(self) -> tuple[float, float] | None:
+    @property
+    def span(self) -> tuple[float, float] | None:
         """The range of the used points' first coordinate."""
         return range_of(self._x, self._errors.shape)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -27,6 +28,15 @@ _METHODS: dict[Any, template_law.Method] = {
 class Templates(Histogram):
     """Counts as a sum of simulated templates, and of any parametric components."""
 
+    _is_expected: Any = True  # the bins for which a parametric component expects anything
+
+    def filled_at(self, args: Args) -> Self:
+        """Return a copy without the bins for which nothing is predicted at these values."""
+        other = copy.copy(self)
+        other._is_expected = self._bins.scatter(self._predict(args)[-1], 0.0) > 0
+        other._load()
+        return other
+
     def _load(self) -> None:  # type: ignore[override]
         templates = {}
         models = []
@@ -40,7 +50,8 @@ class Templates(Histogram):
                 templates[position] = np.array([first, second], float)
                 position += 1
         # iminuit ignores the bins for which nothing is predicted.
-        is_filled = np.any([values > 0 for values, _ in templates.values()], axis=0) | bool(models)
+        is_filled = np.any([values > 0 for values, _ in templates.values()], axis=0)
+        is_filled = is_filled | (bool(models) & self._is_expected)
         self._ignored = int(np.sum(self._read_counts() > 0))
         counts = self._read_counts(is_filled)
         self._ignored -= int(np.sum(counts > 0))

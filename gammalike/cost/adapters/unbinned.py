@@ -14,8 +14,17 @@ import numpy as np
 
 from gammalike.cost._iminuit import events_of, is_logarithmic, model_of, with_events, with_model
 from gammalike.cost.adapters.base import Adapter
-from gammalike.cost.event_laws import Leaky, Multinomial
-from gammalike.cost.events import EventCost, Events, on_rule, sample_points, thinned
+from gammalike.cost.event_laws import EVENTS, LOG_EVENTS, Leaky, Multinomial
+from gammalike.cost.events import (
+    EventCost,
+    Events,
+    Plan,
+    as_total,
+    on_rule,
+    sample_points,
+    thinned,
+    with_total,
+)
 from gammalike.inputs.model import Function, as_floats, broadcast
 from gammalike.instrument.domain import Domain, check_inside, read_bounds
 from gammalike.laws import POISSON, Arrays, Term
@@ -60,7 +69,6 @@ class EventList(Adapter, EventCost):
     """
 
     extended: bool
-    _trusts_integral = True
 
     def _load(self) -> None:  # type: ignore[override]
         model = model_of(self._cost)
@@ -103,9 +111,22 @@ class EventList(Adapter, EventCost):
         log_sum = values.sum() if self._repeats is None else values @ self._repeats
         return float(2 * (self.extended * total - log_sum))
 
-    def expected(self, args: Args) -> float:
+    def fitted_terms(self, plan: Plan) -> list[Term]:
+        """Return the events as the minimiser takes them, which needs no domain."""
+        is_logarithmic = self._model.is_logarithmic
+        plan = plan._replace(guards=plan.guards and not is_logarithmic)
+        bounds = np.array([[-np.inf, np.inf]]) if self._bounds is None else self._bounds
+        x, repeats = plan.places(self._events, self._repeats, bounds)
+        data = (np.append(repeats, self.number),)
+        return [Term(LOG_EVENTS if is_logarithmic else EVENTS, data, partial(self._fitted, x))]
+
+    def _fitted(self, x: Array, args: Args) -> Arrays:
+        total, values = self._model.as_given(x, args)
+        return with_total(values + _TINY, self.extended * total)
+
+    def expected(self, args: Args) -> Any:
         """Return the integral that the model states."""
-        return float(self._model.as_given(self._real_events, args)[0])
+        return self._model.as_given(self._real_events, args)[0]
 
     def signal(self, args: Args) -> Array | None:
         """Return the expected number of events, if the fit is extended."""
@@ -124,7 +145,8 @@ class EventList(Adapter, EventCost):
         """Return the density across the data, unless the fit is extended."""
         return None if self.extended else self.curve(args)
 
-    def _range(self) -> tuple[float, float] | None:
+    @property
+    def span(self) -> tuple[float, float] | None:
         """The range of the first coordinate, as far as the events reach where it is not known."""
         x = self._events if self._bounds is None else sample_points(self._events, self._bounds)
         first = np.atleast_2d(x)[0]
@@ -239,7 +261,7 @@ class _Model:
         values = as_floats(values, "model")
         if values.shape != x.shape[-1:]:
             values = broadcast(values, "model's result", args, x.shape[-1:])
-        return total, values
+        return as_total(total), values
 
     def with_total(self, x: Array, args: Args) -> tuple[Any, Array]:
         """Return the stated integral and the density."""

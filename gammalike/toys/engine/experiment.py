@@ -2,32 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
-from typing import Any
 
 import numpy as np
 
-from gammalike.cost.simulation import Placed, redraw, terms_of
+from gammalike.cost.simulation import binned_term, redraw
+from gammalike.cost.sum import Sum
+from gammalike.fitting.bank import Bank
 from gammalike.fitting.objective import Objective, Point
+from gammalike.fitting.parts import Part, parts_of
 from gammalike.fitting.steps import guessed
-from gammalike.laws import Arrays, Law
+from gammalike.laws import Arrays, Law, Term
 from gammalike.numerics.arrays import Array
 from gammalike.toys.engine.nodes import Reach, terms_on_nodes
-from gammalike.toys.engine.samples import Batch, Sample, Singles
 from gammalike.toys.runs import toy_count
 
 _BINS_PER_CHUNK = 120_000  # so that a chunk's arrays stay in the processor's cache
 _FEWEST_PER_CHUNK = 20
 _MOST_PER_CHUNK = 10_000
 _SLOWER_UNBINNED = 20  # the default number of toys is this much lower if they cannot be batched
-_TRIAL_ROWS = 13  # on which a model must show that it broadcasts
-
-
-def chunk_for(bins: int) -> int:
-    """Return how many toys of this size to handle at a time."""
-    return int(np.clip(_BINS_PER_CHUNK // bins, _FEWEST_PER_CHUNK, _MOST_PER_CHUNK))
 
 
 def draw_rows(law: Law, means: Arrays, size: int, rng: np.random.Generator) -> Arrays:
@@ -35,113 +29,118 @@ def draw_rows(law: Law, means: Arrays, size: int, rng: np.random.Generator) -> A
     return law.draw(tuple(np.broadcast_to(mean, (size, mean.shape[-1])) for mean in means), rng)
 
 
+def predictions(toys: Objective, x: Array) -> Iterator[tuple[Term, Arrays]]:
+    """Yield each term of some toys with its prediction."""
+    return ((part.term, part.predict(x[part.at])) for part in toys.parts)
+
+
 class Experiment:
     """Draws toys of a cost at the true values ``truth.x``.
 
-    Events are drawn as counts on nodes, which resolve the model from the truth to ``best``. With
-    ``like``, they are the nodes of that experiment, so that either can fit the other's toys.
-    ``terms`` gives them outright.
+    Toys are the rows of an objective. Events are drawn as counts on nodes, which resolve the model
+    from the truth to ``best``. Where none do, each toy is an objective of its own.
 
     Attributes
     ----------
     scales : array
         Rough errors of the parameters.
-    bins, chunk : int
-        The size of a toy in a batch or else 0, and how many toys to handle at a time.
+    means : list of tuples, or None
+        For each part, the means about which rows of toys are drawn.
     """
 
     @np.errstate(all="ignore")
-    def __init__(
-        self,
-        objective: Objective,
-        truth: Point,
-        best: Array | None = None,
-        like: Experiment | None = None,
-        terms: list[Placed] | None = None,
-    ) -> None:
+    def __init__(self, objective: Objective, truth: Point, best: Array | None = None) -> None:
         self.objective = objective
         self.truth = truth.x
         self.total = objective.total()
         span = (objective.upper - objective.lower) / 100
         is_known = np.isfinite(truth.steps) | ~np.isfinite(span) | (span == 0)
         self.scales = np.where(is_known, guessed(truth.x, truth.steps), span)
-        self._centres = [truth.x] if best is None else [truth.x, best]
-        self._is_binned = terms_of(self.total) is not None
-        self._terms: list[Placed] | None = None
-        if terms is not None:
-            self._use(terms)
-        elif like is None:
-            idle = objective.switched_off(truth.x) | set(np.flatnonzero(np.isinf(truth.steps)))
-            self.prepare_search([j for j in objective.free_positions if j in idle])
-        else:
-            self._use(like._terms)
-        self.draw(1, np.random.default_rng(0))  # refuses at once what cannot be simulated
+        self.centres = [truth.x] if best is None else [truth.x, best]
+        self.has_events = any(piece.at and not binned_term(piece) for piece in objective.pieces)
+        self._is_settled = False
+        self.resolve({})
+        self.samples(1, np.random.default_rng(0))  # refuses at once what cannot be simulated
 
-    @np.errstate(all="ignore")
-    def prepare_search(self, searched: Sequence[int]) -> None:
-        """Lay the nodes of any events, for fits in which these parameters may take any value."""
-        reach = Reach(self.objective, self._centres, self.scales, searched)
-        self._use(terms_of(self.total, partial(terms_on_nodes, reach)))
+    def resolve(self, searched: dict[int, Array]) -> None:
+        """Lay the nodes of any events, for fits in which some parameters take any of these values."""
+        if self._is_settled:
+            return None
+        objective = self.objective
+        reach = Reach(objective, self.centres, self.scales, searched)
+        parts: list[Part] = []
+        for part in parts_of(objective.pieces, objective.measurements(), None):
+            piece = part.piece
+            assert piece is not None
+            if binned_term(piece):
+                parts.append(part)
+            elif piece.at:
+                terms = terms_on_nodes(reach, piece)
+                if terms is None:
+                    return self.use(None)
+                parts += [Part(term, piece.at, piece) for term in terms]
+        return self.use(parts)
+
+    def use(self, parts: Sequence[Part] | None, means: list[Arrays] | None = None) -> None:
+        """Draw toys of these parts, about their own means or others. Without any, draw one by one."""
+        self.parts = [] if parts is None else self.objective.like_ours(parts)
+        with self.objective.in_use():
+            own = (part.term.toy_means(self.truth[part.at].tolist()) for part in self.parts)
+            self.means = means or [tuple(map(np.array, parts)) for parts in own]
+        self.bins = sum(part.bins for part in self.parts)
+        size = _BINS_PER_CHUNK // self.bins if self.bins else 0
+        self.chunk = int(np.clip(size, _FEWEST_PER_CHUNK, _MOST_PER_CHUNK))
+
+    def use_for_good(self, parts: Sequence[Part], means: list[Arrays]) -> None:
+        """Draw toys of parts that are shared with another model, so that no nodes may be laid anew."""
+        self.use(parts, means)
+        self._is_settled = True
 
     @property
     def has_nodes(self) -> bool:
         """Whether counts on nodes stand for events."""
-        return self.bins > 0 and not self._is_binned
+        return self.bins > 0 and self.has_events
 
-    def use_real_events(self) -> None:
-        """Draw and fit the toys one by one."""
-        self._use(None)
+    def with_data(self, data: Iterable[Arrays]) -> Objective:
+        """Return the objective for given data of each part."""
+        pairs = zip(self.parts, data, strict=True)
+        return self.objective.on_parts([part.with_data(own) for part, own in pairs])
 
-    def _use(self, terms: list[Placed] | None) -> None:
-        self._terms = terms
-        self._data: Sample = Singles([self.total], self.objective)
-        self.bins = 0
-        self.chunk = _FEWEST_PER_CHUNK
-        if terms:
-            data = [tuple(a[None] for a in term.data) for term, _ in terms]
-            self._data = self._checked(Batch(terms, data, broadcasts=True))
-            self.means = [term.toy_means(self.truth[at].tolist()) for term, at in terms]
-            self.bins = sum(len(term.data[0]) for term, _ in terms)
-            self.chunk = chunk_for(self.bins)
+    def observed(self) -> Objective:
+        """Return the real data: as a row like the toys', unless they are events."""
+        if self.has_events:
+            return self.objective
+        return self.with_data(tuple(a[None] for a in part.term.data) for part in self.parts)
 
-    def _checked(self, batch: Batch) -> Batch:
-        """Find out whether the model broadcasts, on parameters that all differ between rows."""
-        objective = self.objective
-        golden_angle = 2.4
-        rows = np.arange(1, _TRIAL_ROWS + 1)
-        spread = np.sin(golden_angle * np.outer(np.arange(1, len(self.truth) + 1), rows))
-        low, high = objective.lower[:, None], objective.upper[:, None]
-        x = self.truth[:, None] + 3 * (self.scales * objective.free)[:, None] * spread
-        across = low + (high - low) * (1 + spread) / 2
-        x[objective.has_range, ::2] = across[objective.has_range, ::2]
-        x = np.clip(x, low, high)
-        # Close to the truth, only an array can be the reason for a model to raise.
-        close = self.truth[:, None] + 1e-6 * (x - self.truth[:, None])
-        broadcasts = batch.takes_arrays(close) and batch.is_faithful(x, rows - 1)
-        return replace(batch, broadcasts=broadcasts)
+    def expected(self) -> Objective:
+        """Return the objective for the data about which toys scatter."""
+        if self.bins:
+            return self.with_data(self.means)
+        return self._on(redraw(self.total, self.truth.tolist(), None))
 
-    def observed(self) -> Sample:
-        """Return the real data, as a sample of one."""
-        return Singles([self.total], self.objective) if self.has_nodes else self._data
+    def bank_like(self, bank: Bank) -> Bank:
+        """Return the bank of the real data, or for toys on nodes one with the same start."""
+        if not self.has_nodes:
+            return bank
+        return Bank(replace(self.expected(), probe=bank.probe), bank.listed)
 
-    def asimov(self, x: Array) -> Sample:
-        """Return the Asimov data of the real ones at these values, in the form of the toys."""
-        return self._data.asimov(x[:, None])
+    def draw(
+        self, size: int, rng: np.random.Generator, means: list[Arrays] | None = None
+    ) -> Objective:
+        """Return new toys as rows, about other ``means`` if given."""
+        pairs = zip(self.parts, means or self.means, strict=True)
+        return self.with_data(draw_rows(part.term.law, own, size, rng) for part, own in pairs)
 
-    def draw(self, size: int, rng: np.random.Generator, means: Any = None) -> Sample:
-        """Return new toys; for a batch, about other ``means`` if given."""
-        if not isinstance(self._data, Batch):
-            return self.singles(size, rng)
-        data = [
-            draw_rows(term.law, parts, size, rng)
-            for (term, _), parts in zip(self._data.terms, means or self.means, strict=True)
-        ]
-        return self.batch(data)
+    def singles(self, size: int, rng: np.random.Generator) -> list[Objective]:
+        """Return new toys, each with a cost like that of the real data."""
+        return [self._on(redraw(self.total, self.truth.tolist(), rng)) for _ in range(size)]
 
-    def singles(self, size: int, rng: np.random.Generator) -> Singles:
-        """Return new toys as separate costs."""
-        costs = [redraw(self.total, self.truth.tolist(), rng) for _ in range(size)]
-        return Singles(costs, self.objective)
+    def samples(self, size: int, rng: np.random.Generator) -> list[Objective]:
+        """Return new toys: as the rows of one objective if that can be, and else one by one."""
+        return [self.draw(size, rng)] if self.bins else self.singles(size, rng)
+
+    def _on(self, total: Sum) -> Objective:
+        return self.objective.on(total if isinstance(self.objective.cost, Sum) else total[0])
 
     def count(self, n: int | None, usual: int) -> int:
         """Return the number of toys, which by default is lower if they cannot be batched."""
@@ -149,21 +148,8 @@ class Experiment:
             return toy_count(n)
         return usual if self.bins else usual // _SLOWER_UNBINNED
 
-    @np.errstate(all="ignore")
     def fingerprint(self) -> Array:
         """Return numbers that differ between experiments, so that their toys are not merged."""
         x = self.objective.clip(self.truth * 1.01)
-        return np.array([1 + self.objective(at) for at in (self.truth, x)])
-
-    def batch(self, data: Sequence[Arrays]) -> Batch:
-        """Return a batch with the given data."""
-        assert isinstance(self._data, Batch)
-        return replace(self._data, data=data)
-
-    def expected(self) -> Batch:
-        """Return the means about which binned toys are drawn, as a batch of one."""
-        return self.batch([tuple(mean[None] for mean in parts) for parts in self.means])
-
-    def start(self, size: int) -> Array:
-        """Return the true values for each of ``size`` toys."""
-        return np.repeat(self.truth[:, None], size, axis=1)
+        with np.errstate(all="ignore"):
+            return np.array([1 + self.objective(at) for at in (self.truth, x)])

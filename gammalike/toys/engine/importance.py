@@ -12,10 +12,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy
 
+from gammalike.fitting.objective import Objective
+from gammalike.fitting.signal import expected_data
 from gammalike.laws import GAUSSIAN, Arrays, Law
 from gammalike.numerics.arrays import Array
+from gammalike.toys.engine.experiment import predictions
+from gammalike.toys.engine.field import Field
 from gammalike.toys.engine.ratio import Outcome, Ratio
-from gammalike.toys.engine.samples import Batch
 from gammalike.toys.runs import Columns
 
 MOST_POINTS = 4000
@@ -59,15 +62,16 @@ class Mixture:
     def __init__(self, ratio: Ratio) -> None:
         self.ratio = ratio
         self.experiment = ratio.experiment
-        terms = self.experiment.expected().terms
-        self.families = [term.law.family_of(k) for term, _ in terms for k in range(len(term.data))]
+        terms = [part.term for part in self.experiment.parts]
+        self.families = [term.law.family_of(k) for term in terms for k in range(len(term.data))]
         self.null = [mean for parts in self.experiment.means for mean in parts]
         self.observed = float(ratio.ranked(ratio.observed, ratio.best))
         self.profiled: dict[int, _Profiled] = {}
 
         # The first component is the null itself.
         self.tilts = [np.zeros((1, len(mean))) for mean in self.null]
-        to_threshold = self._threshold() if self.observed > _LEAST_TS else []
+        with ratio.objective.in_use():
+            to_threshold = self._threshold() if self.observed > _LEAST_TS else []
         if to_threshold:
             self.tilts = [np.vstack(pair) for pair in zip(self.tilts, to_threshold, strict=True)]
         self.means = self._tilted(self.tilts)
@@ -98,13 +102,13 @@ class Mixture:
         each = iter(parts)
         return [tuple(next(each) for _ in means) for means in self.experiment.means]
 
-    def _normals(self, sample: Batch, outcome: Outcome) -> list[Array]:
+    def _normals(self, sample: Objective, outcome: Outcome) -> list[Array]:
         """Return the direction in which each toy's TS grows fastest.
 
         The gradient of TS / 2 in the data is the two fits' difference in natural parameters.
         """
-        best_means = _parts(sample.asimov(outcome.best))
-        null_means = _parts(sample.asimov(outcome.null))
+        best_means = _parts(expected_data(sample, outcome.best.x))
+        null_means = _parts(expected_data(sample, outcome.null.x))
         normals = []
         for k, family in enumerate(self.families):
             if family is None:
@@ -116,7 +120,7 @@ class Mixture:
             normals.append(np.nan_to_num(best - null))
         return normals
 
-    def _pilots(self) -> Batch:
+    def _pilots(self) -> Objective:
         """Return data in every direction that leads to the tail.
 
         They are the real data, some fixed toys, and the signal at each point of a search.
@@ -127,19 +131,29 @@ class Mixture:
             size = min(_MOST_PILOTS, 4 * experiment.chunk)
         fixed_toys = experiment.draw(size, np.random.default_rng(0))
         observed = (
-            experiment.asimov(self.ratio.best) if experiment.has_nodes else experiment.observed()
+            self._expected(self.ratio.best[:, None])
+            if experiment.has_nodes
+            else experiment.observed()
         )
-        batches: list[Any] = [observed, fixed_toys]
-        for search in self.ratio.searches:
-            x = search.signals(np.sqrt(self.observed))
+        batches = [observed, fixed_toys]
+        if (
+            self.ratio.shapes
+            and self.ratio.hypothesis.fit.search
+            and len(self.ratio.hypothesis.tested) == 1
+        ):
+            x = Field(self.ratio).signals(np.sqrt(self.observed))
             if x.shape[1] > MOST_POINTS:
                 raise ValueError(
                     "the search is too wide for importance sampling; use look_elsewhere"
                 )
-            copies = experiment.expected().take(np.zeros(x.shape[1], int))
-            batches.append(copies.asimov(x))
+            batches.append(self._expected(x))
         stacked = [np.vstack(part) for part in zip(*map(_parts, batches), strict=True)]
-        return experiment.batch(self._by_term(stacked))
+        return experiment.with_data(self._by_term(stacked))
+
+    def _expected(self, x: Array) -> Objective:
+        """Return the data that are expected at rows of parameters."""
+        means = [tuple(mean[None] for mean in parts) for parts in self.experiment.means]
+        return expected_data(self.experiment.with_data(means), x)
 
     def _threshold(self) -> list[Array]:
         """Push the pilots to the likeliest points at which the TS is the observed one.
@@ -149,9 +163,9 @@ class Mixture:
         sample = self._pilots()
         outcome = self.ratio(sample)
         tilts: list[Array] = []
-        distance = np.full(len(sample), self.observed)
+        distance = np.full(sample.rows, self.observed)
         for _ in range(_ITERATIONS):
-            rows = np.flatnonzero(self.ratio.ranked(outcome.ts, outcome.best) > _NO_DIRECTION)
+            rows = np.flatnonzero(self.ratio.ranked(outcome.ts, outcome.best.x) > _NO_DIRECTION)
             if not rows.size:
                 return []
             normals = [normal[rows] for normal in self._normals(sample, outcome)]
@@ -163,14 +177,14 @@ class Mixture:
                 fresh = self._scaled(normals, distance)
                 normals = [new + old[rows] for new, old in zip(fresh, tilts, strict=True)]
             tilts = self._scaled(normals, distance)
-            sample = self.experiment.batch(self._by_term(self._tilted(tilts)))
+            sample = self.experiment.with_data(self._by_term(self._tilted(tilts)))
             outcome = self.ratio(sample)
         if np.all(outcome.ts > _MOST_CORRECTION * self.observed):
             return []  # toys from far beyond the threshold would agree on a p that is too small
         self._prepare_redraws(sample, outcome, tilts)
         return tilts
 
-    def _prepare_redraws(self, sample: Batch, outcome: Outcome, tilts: list[Array]) -> None:
+    def _prepare_redraws(self, sample: Objective, outcome: Outcome, tilts: list[Array]) -> None:
         """Keep what `_redraw` needs for each component.
 
         The ideal law is P0 exp(strength TS / 2), so tilt = strength * normal. The strength is
@@ -181,9 +195,12 @@ class Mixture:
         strength = np.nan_to_num(_dot(tilts, weighted) / _dot(normals, weighted))
         self.strength = np.r_[0, np.clip(strength, 0, _MOST_STRENGTH)]
 
-        rows = np.r_[0, np.arange(len(sample))]  # any row serves the null, whose strength is 0
-        fits = zip(sample.each(outcome.null), sample.each(outcome.best), strict=True)
-        for k, ((term, data, null), (_, _, best)) in enumerate(fits):
+        rows = np.r_[0, np.arange(sample.rows)]  # any row serves the null, whose strength is 0
+        fits = zip(
+            predictions(sample, outcome.null.x), predictions(sample, outcome.best.x), strict=True
+        )
+        for k, ((term, null), (_, best)) in enumerate(fits):
+            data = term.data
             if term.law.profiles_nuisance:
                 self.profiled[k] = _Profiled(
                     term.law,
@@ -211,13 +228,15 @@ class Mixture:
         """Return the TS and the logarithmic weight of new toys."""
         chosen = rng.choice(len(self.shares), size, p=self.shares)
         means = self._by_term([mean[chosen] for mean in self.means])
-        sample: Any = self.experiment.draw(size, rng, means)
-        correction = sum(self._redraw(k, sample.data[k], chosen, rng) for k in self.profiled)
+        sample = self.experiment.draw(size, rng, means)
+        correction = sum(
+            self._redraw(k, sample.parts[k].term.data, chosen, rng) for k in self.profiled
+        )
         linear = sum(data @ tilt.T for data, tilt in zip(_parts(sample), self.tilts, strict=True))
         log_q_over_p = scipy.special.logsumexp(linear + self.offsets, axis=1)
         outcome = self.ratio(sample)
         return {
-            "ts": self.ratio.ranked(outcome.ts, outcome.best),
+            "ts": self.ratio.ranked(outcome.ts, outcome.best.x),
             "log_weight": correction - log_q_over_p,
         }
 
@@ -261,9 +280,9 @@ def _shares(components: int) -> Array:
     return np.asarray(shares / shares.sum())
 
 
-def _parts(batch: Batch) -> list[Array]:
+def _parts(toys: Objective) -> list[Array]:
     """Return all parts of all terms' data in one list."""
-    return [part for data in batch.data for part in data]
+    return [part for own in toys.parts for part in own.term.data]
 
 
 def _dot(first: list[Array], second: list[Array]) -> Any:

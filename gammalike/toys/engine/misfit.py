@@ -8,11 +8,12 @@ import numpy as np
 from gammalike.cost.events import EventCost
 from gammalike.cost.simulation import terms_of
 from gammalike.cost.sum import Sum
+from gammalike.fitting.objective import Objective
 from gammalike.numerics.arrays import Array
 from gammalike.stats import kernels
 from gammalike.stats.moments import Moments
+from gammalike.toys.engine.experiment import predictions
 from gammalike.toys.engine.nodes import OnNodes
-from gammalike.toys.engine.samples import Batch, Sample, Singles
 
 ShapeTest: TypeAlias = Callable[[Array], float]
 
@@ -22,19 +23,18 @@ _LEAST_VARIANCE = 1e-6  # for a prediction of no counts at all
 _LEAST_QUANTILE = 1e-12  # keeps the logarithm finite for an event on the domain's edge
 
 
-def misfits(sample: Sample, x: Array, method: str, rng: np.random.Generator | None) -> Array:
+def misfits(toys: Objective, x: Array, method: str, rng: np.random.Generator | None) -> Array:
     """Return the statistic of each toy at its fitted parameters. Only nodes need ``rng``."""
     shape_test = _equal_bins if method == "binned" else _anderson_darling
-    if isinstance(sample, Singles):
-        pairs = zip(sample.costs, x.T.tolist(), strict=True)
-        return np.array([_misfit_with_events(cost, args, shape_test) for cost, args in pairs])
-    assert isinstance(sample, Batch)
+    if not toys.has_rows:
+        return np.array([_misfit_with_events(toys.total(), x[:, 0].tolist(), shape_test)])
     if method == "toys":
-        by_term = [term.law.moments(data, prediction) for term, data, prediction in sample.each(x)]
+        by_term = [term.law.moments(term.data, own) for term, own in predictions(toys, x)]
         return _standardised(Moments(*np.sum(by_term, axis=0)))
     assert rng is not None
-    total = np.zeros(len(sample))
-    for term, data, prediction in sample.each(x):
+    total = np.zeros(toys.rows)
+    for term, prediction in predictions(toys, x):
+        data = term.data
         if isinstance(term, OnNodes):
             means = np.broadcast_to(term.law.means(data, prediction)[0], data[0].shape)
             for row, pair in enumerate(

@@ -16,9 +16,8 @@ import numpy as np
 
 from gammalike.cost.events import EventCost, Events
 from gammalike.cost.pieces import Piece
-from gammalike.fitting.evaluation import tried
-from gammalike.fitting.grids import scan_grid
 from gammalike.fitting.objective import Objective, moved
+from gammalike.fitting.parts import tried
 from gammalike.laws import Term
 from gammalike.numerics.arrays import Array, Mask
 from gammalike.numerics.cells import Cells
@@ -43,7 +42,6 @@ _LEAST_JUMP = 0.1  # share of a change
 _NO_SHARE = 1e-12  # of all events, for a cell far out in a tail
 
 _SCATTER = 3  # errors, by which trial values lie to either side
-_FIRST_VALUES = 65
 _OVERSHOOT = 0.2  # of a searched range, so that trials often lie on its ends
 # So many trials in a row must need no finer cells, without and with a search.
 _QUIET_TRIALS = 12
@@ -71,30 +69,29 @@ class Reach:
     objective: Objective
     centres: Sequence[Array]
     scales: Array
-    searched: Sequence[int]
+    searched: dict[int, Array]
 
     def trials(self) -> Iterator[Array]:
         """Yield parameter values that fill the reach ever more densely."""
         first, last = self.centres[0], self.centres[-1]
-        axes = {j: self._axis(j) for j in self.searched}
         # Multiples of these irrational numbers are evenly spread, in any number of dimensions.
         strides = np.sqrt(list(islice(_primes(), len(first) + 1)))
         for k in count(1):
             along, *shares = k * strides % 1
             shares = np.array(shares)
             x = first + along * (last - first) + _SCATTER * self.scales * (2 * shares - 1)
-            for j, values in axes.items():
+            for j, values in self.searched.items():
                 place = (shares[j] * (1 + 2 * _OVERSHOOT) - _OVERSHOOT) * (len(values) - 1)
                 x[j] = np.interp(place, np.arange(len(values)), values)
             yield self.switched_on(np.where(self.objective.free, x, first))
 
     def switched_on(self, x: Array) -> Array:
         """Return values within the limits, at which each component shows."""
-        can_vanish = self.objective.free & [role.off == 0 for role in self.objective.roles]
+        off = np.array([role.off for role in self.objective.roles])
+        can_vanish = self.objective.free & (off == 0)
         is_faint = can_vanish & (np.abs(x) < _SCATTER * self.scales)
         x = np.where(is_faint, np.maximum(np.abs(x), self.scales), x)
         # A logarithm has no scale near its end, so it is kept as strong as at the last centre.
-        off = np.array([role.off for role in self.objective.roles])
         fades = self.objective.free & np.isinf(off) & (np.sign(off) * (x - self.centres[-1]) > 0)
         return self.objective.clip(np.where(fades, self.centres[-1], x))
 
@@ -104,30 +101,6 @@ class Reach:
             self.scales[i] if x[i] + self.scales[i] <= self.objective.upper[i] else -self.scales[i]
         )
         return self.objective.clip(moved(x, i, x[i] + step))
-
-    def _axis(self, j: int) -> Array:
-        """Return the values that a search starts from, and any that lie across the data."""
-        objective = self.objective
-        values = first_values(objective, self.centres[0], j, _FIRST_VALUES)
-        if objective.has_range[j]:
-            return values
-        costs = [piece.cost for piece in objective.pieces.each_with[j] if piece.cost is not None]
-        for span in (cost.span for cost in costs):
-            if span and span[0] < span[1]:
-                values = np.r_[values, scan_grid(*span, 2 * _FIRST_VALUES)]
-        return np.unique(values.clip(objective.lower[j], objective.upper[j]))
-
-
-def first_values(objective: Objective, truth: Array, j: int, points: int) -> Array:
-    """Return values across a parameter's range, or else about its true value and about 0."""
-    low = objective.lower[j]
-    high = objective.upper[j]
-    if np.isfinite(high - low):
-        return scan_grid(low, high, points)
-    # Even near 0 and geometric beyond 1 / 10, out to sinh(7) / 10 = 55.
-    spread = np.sinh(np.linspace(-7, 7, points))
-    about_centre = truth[j] + abs(truth[j]) * spread / 10
-    return np.unique(np.clip([about_centre, spread / 10], low, high))
 
 
 def _primes() -> Iterator[int]:

@@ -1,14 +1,11 @@
 """Toys do not depend on whether an amplitude is given as such, as a logarithm or as a root."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from pytest import approx
 from scipy import stats
 
 import gammalike as gl
-from gammalike.toys.engine.amounts import amount_of
 
 X = np.linspace(0, 2, 60)
 # The amplitude from the parameter, a start, the limits and a null that removes the signal.
@@ -86,11 +83,3 @@ def test_a_logarithmic_share_of_events_is_searched():
 
     found, expected = ts(lambda s: 10**s, 0, (-18, 3)), ts(lambda s: s, 1, (0, None))
     assert stats.ks_2samp(found, expected).pvalue > 0.01
-
-
-def test_the_amount_is_found_far_below_any_signal():
-    fit = fitted(FORMS["log10"], height=-4, fixed={"m": 1})
-    far = replace(fit, fingerprint=fit.fingerprint._replace(x=np.array([-250.0, 1.0])))
-    amount = amount_of(far, 0)
-    assert amount.of(1.0) / amount.of(0.0) == approx(10)
-    assert 1e-3 < amount.of(0.0) < 1e7

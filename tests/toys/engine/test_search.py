@@ -32,7 +32,7 @@ def test_free_index(mean):
     cost = gl.CStat(background, X, gl.spectra.power_law, background=background)
     fit = gl.fit(cost, {"amplitude": 1, "index": 2}, limits={"index": (0, 5)})
     sample, ts = fitted(fit, {"amplitude": 0})
-    counts = sample.data[0][0]
+    counts = sample.parts[0].term.data[0]
     scan = [best_amount(counts, X**-index, background) for index in np.linspace(0, 5, 101)]
     assert_agree(ts, gl.cstat(counts, background).sum(1) - np.min(scan, axis=0))
 
@@ -56,7 +56,7 @@ def test_free_line_position(mean):
     sample, ts = fitted(
         gl.fit(gl.CStat(falling(mean), X, line), start, limits=limits), {"height": 0}
     )
-    counts = sample.data[0][0]
+    counts = sample.parts[0].term.data[0]
     scan = [best_share(counts, line(X, 0, 1, at), X**-1.5) for at in np.geomspace(1, 10, 400)]
     assert_agree(ts, best_share(counts, X**-1.5, X**-1.5) - np.min(scan, axis=0))
 
@@ -80,7 +80,8 @@ def test_folded_onoff(real):
     empty = gl.toys.simulate(cost, {"amplitude": 0, "index": 2}, rng=1)
     fit = gl.fit(empty, {"amplitude": 1e-12, "index": 2}, limits={"index": (1.5, 3.5)})
     sample, ts = fitted(fit, {"amplitude": 0}, TOYS // 2)
-    ((term, _),), ((on, off),) = sample.terms, sample.data
+    term = sample.parts[0].term
+    on, off = term.data
     scan = [
         best_onoff(on, off, *term.predict([1.0, i])) for i in np.linspace(1.5, 3.5, 61).tolist()
     ]
@@ -98,5 +99,5 @@ def test_line_narrower_than_a_bin_in_a_response():
     cost = gl.CStat(np.full(10, 20), response, model, background=20)
     fit = gl.fit(cost, {"amplitude": 1, "mean": 1.55}, limits={"mean": (1.01, 1.99)})
     sample, ts = fitted(fit, {"amplitude": 0}, 6)
-    single = gl.cstat(np.maximum(sample.data[0][0], 20), 20).max(axis=1)
+    single = gl.cstat(np.maximum(sample.parts[0].term.data[0], 20), 20).max(axis=1)
     assert np.all(ts > single - 0.01)

@@ -5,6 +5,7 @@ from pytest import approx
 from scipy import optimize
 
 import gammalike as gl
+from gammalike.fitting.minimize import minimize
 from gammalike.toys.engine.experiment import Experiment
 
 X = np.linspace(-1, 1, 12)
@@ -25,15 +26,13 @@ def lowest_cost(counts):
     return min(inside, cost(-rate), cost(rate))
 
 
-def test_minima_on_a_wall_are_found_in_the_batch(monkeypatch):
+def test_minima_on_a_wall_are_found_in_the_batch():
     fit = gl.fit(gl.CStat(tilted(X, 1, 0.8), X, tilted), {"rate": 1, "slope": 0})
     experiment = Experiment(fit.objective, fit.point)
     toys = experiment.draw(200, np.random.default_rng(1))
-    monkeypatch.setattr("gammalike.toys.engine.samples._minimum", lambda *_: None)
     with np.errstate(all="ignore"):
-        (rate, slope), found = toys.minimum(fit.objective, experiment.start(200), experiment.scales)
-    is_done = ~np.isnan(found)
+        found = minimize(toys, np.repeat(fit.point.x[:, None], 200, axis=1))
+    rate, slope = found.x
     assert np.mean(slope > 0.999 * rate) > 0.2
-    assert is_done.mean() > 0.95
-    exact = np.array([lowest_cost(counts) for counts in toys.data[0][0]])
-    assert found[is_done] == approx(exact[is_done], abs=1e-4)
+    exact = [lowest_cost(counts) for counts in toys.parts[0].term.data[0]]
+    assert found.sound_value == approx(exact, abs=1e-4)

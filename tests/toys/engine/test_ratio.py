@@ -5,9 +5,9 @@ from functools import partial
 import numpy as np
 import pytest
 from iminuit.cost import NormalConstraint
+from scipy.optimize import minimize
 
 import gammalike as gl
-from gammalike.fitting.fit import solve
 from tests.support import crab_like
 from tests.toys.cases import X, assert_agree, falling, fitted
 
@@ -17,7 +17,7 @@ def test_tested_index(mean):
     cost = gl.CStat(falling(mean), X, gl.spectra.power_law)
     fit = gl.fit(cost, {"amplitude": 1, "index": 2}, limits={"index": (-2, 6)})
     sample, ts = fitted(fit, {"index": 1.5})
-    counts = sample.data[0][0]
+    counts = sample.parts[0].term.data[0]
 
     def cost_at(index):
         return gl.cstat(counts, counts.sum(1)[:, None] * X**-index / np.sum(X**-index)).sum(1)
@@ -25,7 +25,17 @@ def test_tested_index(mean):
     assert_agree(ts, cost_at(1.5) - np.min([cost_at(i) for i in np.linspace(-2, 6, 1601)], axis=0))
 
 
-def test_sum_with_every_kind_of_term_matches_fit():
+def scipy_minimum(toy, start, errors, free):
+    def cost(u):
+        x = start.copy()
+        x[free] += u * errors[free]
+        return toy.values(x[:, None])[0]
+
+    with np.errstate(all="ignore"):
+        return minimize(cost, np.zeros(len(free))).fun
+
+
+def test_sum_with_every_kind_of_term_matches_scipy():
     response, background = crab_like(8)
     model, shared = gl.spectra.power_law, gl.Normal(1, 0.15)
     signal = response.fold(model, 2e-11, 2.5)
@@ -48,8 +58,12 @@ def test_sum_with_every_kind_of_term_matches_fit():
     fit = gl.fit(cost, {"amplitude": 1e-11, "index": 2})
     sample, ts = fitted(fit, {"index": 2.5}, 10)
     for row in range(10):
-        own = solve(sample.objective(fit.objective, row), fit.point)
-        assert ts[row] == pytest.approx(gl.wilks(own, {"index": 2.5}).ts, abs=1e-3)
+        toy = sample.take([row])
+        start = np.array(fit.values)
+        best = scipy_minimum(toy, start, fit.errors, list(range(len(start))))
+        start[1] = 2.5
+        null = scipy_minimum(toy, start, fit.errors, [0, *range(2, len(start))])
+        assert ts[row] == pytest.approx(null - best, abs=1e-3)
 
 
 @pytest.mark.parametrize("unit", [1e-26, 1e12])

@@ -2,8 +2,6 @@ import numpy as np
 import pytest
 
 import gammalike as gl
-from gammalike.fitting.entry import inside_tables
-from gammalike.fitting.objective import Objective
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -18,7 +16,7 @@ def test_a_start_outside_the_tables_leads_to_the_minimum_inside(seed):
     cost = gl.Tabulated(values, ((values.T - flux) / error).T ** 2, energy, model)
     start = np.array([10 ** rng.uniform(-20, -5), 2])
     assert cost(*start) == np.inf
-    found = inside_tables(Objective.of(cost), start)
+    found = gl.fit(cost, dict(zip(truth, start, strict=True))).values
     expected = gl.fit(gl.Chi2(energy, flux, error, model), truth)
     assert cost(*found) == pytest.approx(expected.fval, abs=1e-2)
 

@@ -1,0 +1,102 @@
+"""Which minima are regular, and which fits are so strong and smooth that they need no search.
+
+The lowest point is not always a minimum that means anything. A mixture's likelihood has no bottom
+as a width goes to 0, and an index can put all counts in one bin. Such a point has a handicap: it
+wins against a regular minimum only by more than chance could give it. Objectives are in amounts.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from gammalike.cost.event_laws import EventLaw
+from gammalike.fitting.bank import FEW_EVENTS, Bank
+from gammalike.fitting.derivatives import changes, scoring, varied, whitened
+from gammalike.fitting.descent import forward_steps
+from gammalike.fitting.objective import Minima, Objective, Point, moved
+from gammalike.fitting.projection import projected
+from gammalike.laws import FittedLaw
+from gammalike.numerics.arrays import Array
+
+DETECTION = 25.0
+"""The TS of 5 sigma, beyond which a feature is not put down to chance."""
+
+_NARROWER = 3  # than at the user's start, for a feature on few events to count as a spike
+_LIKE_PARABOLA = 2  # the factor within which the cost at 5 sigma must be that of its errors
+
+
+def handicaps(bank: Bank, objective: Objective, minima: Minima, shapes: list[int]) -> Array:
+    """Return each row's handicap, judged by some shape parameters. It is 0 if it is sound."""
+    found = np.zeros(len(minima.value))
+    for j in shapes:
+        if axis := bank.axis(j):
+            owners = minima.x[bank.owners[j]]
+            is_on = (owners != 0).any(axis=0) | (len(owners) == 0)
+            has_run_off = (minima.x[j] < axis.regular[0]) | (minima.x[j] > axis.regular[1])
+            found[is_on & has_run_off] = DETECTION
+    if any(isinstance(part.term.law, EventLaw) for part in objective.parts):
+        is_narrow = minima.steps[shapes] * _NARROWER < bank.objective.probe.scales[shapes, None]
+        for k, row in zip(*np.nonzero(is_narrow), strict=True):
+            events = _events_behind(objective, minima.point(row), shapes[k])
+            # The chance of a clump of n events falls as exp(-TS (n - 1) / 2 n), not exp(-TS / 2).
+            if events < FEW_EVENTS:
+                found[row] = max(found[row], DETECTION * events / np.float64(events - 1))
+    return np.where((found > 0) & ~minima.converged, np.inf, found)
+
+
+def _events_behind(objective: Objective, point: Point, j: int) -> float:
+    """Return the effective number of data that carry the information on a parameter."""
+    x = point.x[:, None]
+    steps = forward_steps(objective, x, np.fmin(point.steps, objective.probe.scales)[:, None])
+    squares = [np.empty(0)]
+    for part, own, _ in varied(objective, moved(np.zeros(len(x), bool), j, True)):
+        here, by_member = changes(part, own, x, steps)
+        if by_member:
+            weights = part.term.law.derivatives(part.data(0), here)[1]
+            squares.append(np.square(whitened(weights, by_member)).ravel())
+    shares = np.concatenate(squares)
+    return float(max(np.nan_to_num(shares.sum() ** 2 / (shares @ shares)), 1.0))
+
+
+def in_doubt(objective: Objective, best: Point) -> list[int]:
+    """Return the shape parameters that may have a lower minimum elsewhere.
+
+    One cannot if the cost follows its errors out to 5 sigma, and then climbs by more than all that
+    is left to explain. That needs a cost with a known floor. A limited parameter is always in doubt.
+    """
+    is_regular = objective.free & ~objective.on_bound(best.x) & np.isfinite(best.steps)
+    candidates = [j for j in objective.shapes if is_regular[j] and not objective.has_range[j]]
+    candidates = [j for j in candidates if _has_floor(objective, j)]
+    if not candidates:
+        return objective.shapes
+    held = objective.fixing(np.flatnonzero(~is_regular))
+    x = best.x[:, None]
+    steps = forward_steps(held, x, np.where(is_regular, best.steps, 1.0)[:, None])
+    information = scoring(held, x, steps).cleaned().curvature[..., 0]
+    sizes = np.sqrt(information.diagonal())
+    correlation = np.nan_to_num(information / sizes / sizes[:, None])
+    covariance = np.linalg.inv(correlation + 1e-14 * np.eye(len(sizes)))
+    index = (np.cumsum(is_regular) - 1)[candidates]
+    ways = np.zeros((len(x), len(candidates)))
+    ways[is_regular] = (covariance / np.sqrt(covariance.diagonal()))[:, index]
+    ways[is_regular] *= steps[is_regular] / sizes[:, None]
+
+    values = {part: part.values(x[part.at])[0] for part in objective.parts}
+    left = np.array([sum(values[part] for part in objective.parts_with([j])) for j in candidates])
+    wanted = np.array([0 * left + DETECTION, left + DETECTION])
+    sigmas = np.sqrt(wanted) * np.array([[1], [_LIKE_PARABOLA]]) * np.array([[[1]], [[-1]]])
+    aims = x[..., None, None] + ways[:, None, None] * sigmas
+    rows = objective.clip(np.nan_to_num(aims).reshape(len(x), -1))
+    rises = objective.values(projected(objective, rows, x + 0 * rows, tolerance=0.1)) - best.value
+    near, far = rises.reshape(sigmas.shape).transpose(1, 0, 2)
+    # Beyond a limit there is nothing to find.
+    is_inside = (rows.reshape(aims.shape) == aims)[candidates, ..., np.arange(len(candidates))]
+    is_near_inside, is_far_inside = is_inside.transpose(2, 1, 0)
+    is_smooth = np.abs(np.log(near / DETECTION)) < np.log(_LIKE_PARABOLA)
+    is_sure = np.all(is_smooth & is_near_inside & ((far > wanted[1]) | ~is_far_inside), axis=0)
+    return sorted(set(objective.shapes).difference(np.array(candidates)[is_sure]))
+
+
+def _has_floor(objective: Objective, j: int) -> bool:
+    """Whether the parts with a parameter are deviances, which no model can make negative."""
+    return not any(isinstance(part.term.law, FittedLaw) for part in objective.parts_with([j]))

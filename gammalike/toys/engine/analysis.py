@@ -1,0 +1,119 @@
+"""The fit of each toy, which is the fit of the real data: the same minimiser and the same search.
+
+A search costs many fits, so it is spared where it cannot matter. That is so if the expected data
+leave no shape in doubt, or if a pilot sample of toys shows no second minimum.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from gammalike.fitting.bank import Bank
+from gammalike.fitting.coordinates import Amounts
+from gammalike.fitting.minimize import minimize
+from gammalike.fitting.objective import Minima, Objective
+from gammalike.fitting.regularity import in_doubt
+from gammalike.fitting.search import Search
+from gammalike.fitting.templates import MOST_NUMBERS
+from gammalike.numerics.arrays import Array
+from gammalike.toys.engine.experiment import Experiment
+
+_PILOT_TOYS = 32
+_PILOT_SINGLES = 4
+_MARGIN = 0.1  # above a toy's lowest start, beyond the grid's roughness, within which others count
+_MOST_TRIALS = 100_000
+
+
+class Analysis:
+    """Fits the toys of an experiment, with some shape parameters searched if that can matter.
+
+    Attributes
+    ----------
+    searched : list of int
+        Those for which it does.
+    """
+
+    def __init__(self, experiment: Experiment, bank: Bank, searchable: Iterable[int]) -> None:
+        self.experiment = experiment
+        self.bank = self._given_bank = bank
+        self._searches: dict[bytes, Search] = {}
+        with experiment.objective.in_use():
+            self.searched = self._worth_searching(set(searchable))
+
+    def __call__(
+        self, toys: Objective, start: Array | None = None, searches: bool = True
+    ) -> Minima:
+        """Return the minimum of each toy, from the truth unless another start is given."""
+        if start is None:
+            start = np.repeat(self.experiment.truth[:, None], toys.rows, axis=1)
+        with toys.in_use():
+            own = minimize(toys, start)
+            among = [j for j in self.searched if toys.free[j] or j in self.bank.listed]
+            if not (searches and among):
+                return own
+            is_whole = np.array_equal(toys.free, self.experiment.objective.free)
+            return self._search(toys, among)(toys, own, may_rise=is_whole)[0]
+
+    def _search(self, toys: Objective, among: list[int]) -> Search:
+        """Return the search for toys with these free parameters, whose templates are made once."""
+        key = toys.free.tobytes()
+        if key not in self._searches:
+            experiment = self.experiment
+            expected = replace(experiment.expected(), free=toys.free) if experiment.bins else toys
+            self._searches[key] = Search(self.bank, among, _MARGIN, (expected, experiment.truth))
+        return self._searches[key]
+
+    def _worth_searching(self, searchable: set[int]) -> list[int]:
+        experiment = self.experiment
+        if not searchable:
+            return []
+        expected = experiment.expected()
+        amounts = Amounts(expected)
+        best = amounts.minima_of(minimize(expected, experiment.truth[:, None])).point()
+        idle = expected.switched_off(experiment.truth) | set(np.flatnonzero(np.isinf(best.steps)))
+        doubtful = searchable.intersection([*in_doubt(amounts.objective, best), *idle])
+        doubtful = {j for j in doubtful if j in self.bank.listed or self.bank.axis(j)}
+        self._resolve(doubtful)
+        needed = (doubtful & idle) | self._with_rivals(doubtful - idle)
+        if needed != doubtful:
+            self._resolve(needed)
+        return sorted(needed)
+
+    def _resolve(self, shapes: set[int]) -> None:
+        """Lay the nodes of any events for a search, or refuse one that is too large."""
+        experiment, bank = self.experiment, self._given_bank
+        grids = [grid for group in bank.groups(shapes) for grid in bank.grids(group.shapes)]
+        size = max(
+            (np.prod([len(values) for values in grid.values()]) for grid in grids), default=0
+        )
+        if experiment.has_events:
+            experiment.resolve({j: values for grid in grids for j, values in grid.items()})
+            if size * experiment.bins > MOST_NUMBERS:
+                experiment.use(None)
+        if size > _MOST_TRIALS or size * experiment.bins > MOST_NUMBERS:
+            raise ValueError(f"the search needs {size} trials; narrow a range, or fix a parameter")
+        self.bank = experiment.bank_like(bank)
+
+    def _with_rivals(self, shapes: set[int]) -> set[int]:
+        """Return the shapes whose search finds a second minimum in any toy of a pilot sample."""
+        experiment = self.experiment
+        groups = self.bank.groups(shapes)
+        size = _PILOT_TOYS if experiment.bins else _PILOT_SINGLES
+        rivalled: set[int] = set()
+        for toys in experiment.samples(size, np.random.default_rng(0)) if groups else ():
+            own = minimize(toys, np.repeat(experiment.truth[:, None], toys.rows, axis=1))
+            expected = experiment.expected() if experiment.bins else toys, experiment.truth
+            for group in groups:
+                _, (rows, found, handicap) = Search(self.bank, group.shapes, expected=expected)(
+                    toys, own
+                )
+                is_apart = np.abs(found.x - own.x[:, rows]) > np.fmin(
+                    found.steps, own.steps[:, rows]
+                )
+                may_win = (handicap == 0) | (found.value < own.value[rows])
+                if np.any(is_apart[group.shapes].any(axis=0) & may_win):
+                    rivalled |= shapes.intersection(group.shapes)
+        return rivalled
