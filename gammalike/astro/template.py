@@ -124,7 +124,7 @@ class PulseTemplate(DataCost, EventCost):
 
     def density(self, phases: Array, weights: Any, args: Args) -> Array:
         """Return the probability density of the phase, for photons of these weights."""
-        area = self._domain.integral(self._profile, args)
+        area = self._domain.integral(self._positive_profile, args)
         profile = self._profile(phases, args) / np.where(area > 0, area, np.nan)
         return np.asarray(weights * profile + (1 - weights))
 
@@ -178,6 +178,10 @@ class PulseTemplate(DataCost, EventCost):
             return None
         repeats = np.ones(len(self._used[0])) if self._repeats is None else self._repeats
         return [Term(EVENTS, (np.append(repeats, repeats.sum()),), self._at_photons)]
+
+    def _positive_profile(self, phases: Array, args: Args) -> Array:
+        """A dip below 0 between two photons must not shrink the area, and so raise all others."""
+        return np.maximum(self._profile(phases, args), 0.0)
 
     def _at_photons(self, args: Args) -> Arrays:
         return with_total(self.density(*self._used, args), 0.0)

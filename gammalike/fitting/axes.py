@@ -50,6 +50,11 @@ class Axis(NamedTuple):
         return np.asarray(self.values[np.union1d(chosen, [0, len(self.values) - 1])])
 
     @property
+    def middle(self) -> float:
+        """The value at half the angle."""
+        return float(np.interp(self.arc[0] + self.length / 2, self.arc, self.values))
+
+    @property
     def length(self) -> float:
         """The whole angle."""
         return float(self.arc[-1] - self.arc[0])
@@ -168,13 +173,16 @@ class _Curve:
         return True
 
     def cut_at_return(self, start: float, side: int) -> bool:
-        """End the curve where it has come round to the start's direction, as a phase does."""
+        """End the curve where it has come round to the start's shape, as a phase does."""
         if not self._gaps.size:
             return False
         own = int(np.argmin(np.abs(self.values[self._gaps] - start)))
         turned = np.r_[0, np.cumsum(self._angles)]
         is_parallel = np.abs(self._tangents @ self._tangents[own]) > _SAME_DIRECTION
         returns = self._gaps[is_parallel & (side * (turned - turned[own]) > np.pi)]
+        shapes, first = self._shapes[returns], self._shapes[self._gaps[own]]
+        distances = np.minimum(*(np.linalg.norm(shapes + s, axis=1) for s in (first, -first)))
+        returns = returns[distances < self._lengths[returns] + self._lengths[self._gaps[own]]]
         if returns.size:
             kept = slice(returns[0] + 2) if side > 0 else slice(returns[-1], None)
             self._keep(self.values[kept], self._shapes[kept], self.support[kept])

@@ -88,15 +88,20 @@ class Bank:
         """For each shape parameter, the amplitudes whose components it changes."""
         objective, shapes = self.objective, self.objective.shapes
         amplitudes = np.flatnonzero(objective.is_solved)
-        stepped = nearby(objective, self.origin, objective.probe.scales)
-        rows = np.transpose([self.origin, *(moved(self.origin, j, stepped[j]) for j in shapes)])
-        squares = np.zeros((len(amplitudes), len(shapes)))
-        for part, index, _, components in linearised(objective, rows, objective.is_solved):
+        # The long step is for a shape that moves in jumps, the short one for a narrow domain.
+        ends = [
+            nearby(objective, self.origin, s)
+            for s in (objective.probe.scales, objective.probe.reach)
+        ]
+        stepped = (moved(self.origin, j, end[j]) for end in ends for j in shapes)
+        rows = np.transpose([self.origin, *stepped])
+        squares = np.zeros((len(amplitudes), 2 * len(shapes)))
+        for part, index, rest, components in linearised(objective, rows, objective.is_solved):
             if components:
-                white = whitened(self._weights(part), components)
-                squares[index] += np.square(white[:, 1:] - white[:, :1]).sum(axis=-1)
-        is_changed = np.sqrt(squares) * np.abs(self.origin[amplitudes, None]) > self._floor
-        return {j: amplitudes[is_changed[:, k]].tolist() for k, j in enumerate(shapes)}
+                white = whitened(self._weights(part), components) + 0 * rest[-1]
+                squares[index] += np.nansum(np.square(white[:, 1:] - white[:, :1]), axis=-1)
+        sigmas = np.sqrt(np.maximum(*np.hsplit(squares, 2))) * np.abs(self.origin[amplitudes, None])
+        return {j: amplitudes[sigmas[:, k] > self._floor].tolist() for k, j in enumerate(shapes)}
 
     def groups(self, among: Iterable[int]) -> list[Group]:
         """Return the groups that have any of some shape parameters."""

@@ -10,9 +10,10 @@ from gammalike.fitting.objective import Minima, Objective, moved
 from gammalike.fitting.parts import tried
 from gammalike.numerics.arrays import Array, Mask
 
-_STEP = 0.2  # of an error. A shorter step would see the kinks of a table, on which minima lie.
+_STEP = 0.1  # of an error. A shorter step would see the kinks of a table, on which minima lie.
 _SHORTER = 10  # for another try, if a step has left the model's domain
 _FLAT = 2e-15  # an eigenvalue of a correlation matrix that is mere rounding, per parameter
+_ILL_CONDITIONED = 1e-10  # an eigenvalue that rounding moves in its fifth digit
 _FLAT_WITHOUT_LAW = 1e-7  # the same where the second differences are those of the cost itself
 
 
@@ -49,13 +50,22 @@ def _roots(objective: Objective, x: Array, errors: Array) -> Array:
     if is_lost.any():
         steps = steps / np.where(is_lost, _SHORTER, 1)
         observed, fisher = _curvatures(objective, x, steps)
-    sizes = np.sqrt(np.diagonal(observed, axis1=1, axis2=2))
-    eigenvalues, axes = np.linalg.eigh(_correlation(observed))
-    is_flat = ~(eigenvalues[:, 0] > (0 if objective.has_law else _FLAT_WITHOUT_LAW))
+    roots, smallest = _inverse_roots(observed)
+    is_flat = ~(smallest > (0 if objective.has_law else _FLAT_WITHOUT_LAW))
     if objective.has_law:
         is_flat |= ~(np.linalg.eigvalsh(_correlation(fisher))[:, 0] > _FLAT * free.sum())
-    roots = (steps[free].T / sizes)[..., None] * axes / np.sqrt(eigenvalues[:, None])
-    return np.where(is_flat[:, None, None], np.nan, roots)
+    if np.any(~is_flat & (smallest < _ILL_CONDITIONED)):
+        # As in CholeskyQR2, a second pass along the first one's axes regains the lost digits.
+        again = hessian(objective, x, steps, roots.transpose(1, 2, 0)).observed
+        roots = roots @ _inverse_roots(again.transpose(2, 0, 1))[0]
+    return np.where(is_flat[:, None, None], np.nan, steps[free].T[..., None] * roots)
+
+
+def _inverse_roots(matrices: Array) -> tuple[Array, Array]:
+    """Return roots of the inverses, and the smallest eigenvalues of the correlations."""
+    sizes = np.sqrt(np.diagonal(matrices, axis1=1, axis2=2))
+    eigenvalues, axes = np.linalg.eigh(_correlation(matrices))
+    return axes / sizes[..., None] / np.sqrt(eigenvalues[:, None]), eigenvalues[:, 0]
 
 
 def _curvatures(objective: Objective, x: Array, steps: Array) -> tuple[Array, Array]:

@@ -111,12 +111,14 @@ class Hessian(NamedTuple):
     fisher: Array
 
 
-def hessian(objective: Objective, x: Array, steps: Array) -> Hessian:
+def hessian(objective: Objective, x: Array, steps: Array, basis: Array | None = None) -> Hessian:
     """Return the curvature from central differences, about a point that leaves room for them.
 
     It is the covariant Hessian: a prediction's second derivatives meet only the residuals that no
     parameter can absorb. At an exact minimum that is the plain one. Near it, it does not depend on
     the parametrisation, where a bent valley would upset the plain one.
+
+    With a ``basis``, shaped (free, free, rows), the observed curvature is that along its columns.
     """
     low, high = objective.lower[:, None], objective.upper[:, None]
     steps = np.where(objective.free[:, None], steps, 0.0)
@@ -131,8 +133,15 @@ def hessian(objective: Objective, x: Array, steps: Array) -> Hessian:
     if objective.has_law:
         move = _newton_move(fisher.cleaned())
     for stencil in stencils:
-        curvature = stencil.of_law() + stencil.of_model(move[stencil.index])
-        observed.add(stencil.index, slice(None), Quadratic(stencil.scored.gradient, curvature))
+        bending = stencil.of_model(move[stencil.index])
+        if basis is None:
+            curvature = stencil.of_law(stencil.first) + bending
+            observed.add(stencil.index, slice(None), Quadratic(stencil.scored.gradient, curvature))
+        else:
+            own = basis[stencil.index]
+            along = {k: np.einsum("iar,irb->arb", own, c) for k, c in stencil.first.items()}
+            observed.curvature[...] += stencil.of_law(along)
+            observed.curvature[...] += np.einsum("iar,ijr,jbr->abr", own, bending, own)
     return Hessian(observed.curvature, fisher.curvature)
 
 
@@ -172,15 +181,15 @@ class _Stencil:
             self._slopes, self._weights = part.term.law.derivatives(part.term.data, self._here)
             self.scored = scored(part.term.law, part.term.data, self._here, self.first)
 
-    def of_law(self) -> Any:
-        """Return the curvature that the statistic would have if the prediction were linear."""
+    def of_law(self, by_member: Changes) -> Any:
+        """Return the curvature that the statistic would have along straight changes."""
         total = 0.0
-        for k, change in self.first.items():
+        for k, change in by_member.items():
             nudged = list(self._here)
             nudged[k] = self._here[k] + _NUDGE * np.abs(change).max(axis=0)
             nudge = nudged[k] - self._here[k]
             slopes, _ = self._term.law.derivatives(self._term.data, tuple(nudged))
-            for other, other_change in self.first.items():
+            for other, other_change in by_member.items():
                 rate = np.where(nudge > 0, (slopes[other] - self._slopes[other]) / nudge, 0.0)
                 total = total + np.vecdot((rate * other_change)[:, None], change) / 2
         return (total + np.swapaxes(total, 0, 1)) / 2

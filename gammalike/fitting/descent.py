@@ -28,6 +28,7 @@ _POOR, _GOOD = 0.25, 0.75  # the usual ratios of actual to expected gain, in a t
 _UNIT_GROWTH = 3  # per round
 _LEAST_MISMATCH = 0.04  # of that ratio from 1, as the two may agree by chance
 _NO_EFFECT = 1e12  # scales; a larger error is rounding
+_SHORTER_AT_BOUND = 10  # the most by which a step shrinks, rather than move its centre
 _LINEAR_STEP = 1e-4  # of an amplitude. A long step is exact there, and has less rounding.
 
 
@@ -80,6 +81,8 @@ def central_steps(objective: Objective, x: Array, errors: Array, share: float) -
     # The fourth root of the rounding suits a second difference, however small an error is.
     least = 1e-4 * objective.probe.reach[:, None] * (errors / objective.probe.scales[:, None])
     steps = np.maximum(difference_steps(objective, x, errors, share), least)
+    room = np.minimum(x - objective.lower[:, None], objective.upper[:, None] - x)
+    steps = np.clip(room, steps / _SHORTER_AT_BOUND, steps)
     return np.asarray(np.minimum((x + steps) - x, widest))
 
 

@@ -145,12 +145,27 @@ def fit_afresh(
         objective = guarded
     objective, start = probed(objective, x)
     found = _solve(objective, start, signals, search)
-    # What had no effect at the start, such as a line outside the data, may have come to life.
     was_idle = objective.free & objective.probe.is_idle
-    if np.any(was_idle & np.isfinite(found.point.steps)):
-        objective, _ = probed(objective, found.point.x)
-        return _solve(objective, found.point.x, signals, search)
-    return found
+    if not was_idle.any():
+        return found
+    # What had no effect at the start, as below a break outside the data, is probed where it has.
+    is_alive = np.any(was_idle & np.isfinite(found.point.steps))
+    if not (is_alive or search):
+        return found
+    x = found.point.x if is_alive else _in_the_middle(found)
+    objective, start = probed(objective, x)
+    if np.all(objective.probe.is_idle[was_idle]):
+        return found
+    again = _solve(objective, start, signals, search)
+    return again if is_alive or again.point.value < found.point.value - LOWER else found
+
+
+def _in_the_middle(fit: Fit) -> Array:
+    """Return the best values, with each shape parameter in the middle of its axis."""
+    with fit.objective.in_use():
+        middles = {j: axis.middle for j in fit.objective.shapes if (axis := fit.bank.axis(j))}
+        x = moved(fit.point.x, list(middles), list(middles.values()))
+        return x if fit.objective(x) < np.inf else fit.point.x
 
 
 def refit(fit: Fit, objective: Objective, x: Array | None = None, keeps_own: bool = False) -> Fit:

@@ -166,9 +166,16 @@ class Derived(Held):
         return np.reshape(values, (1, *x.shape[1:]))
 
     def start(self, x: Array, values: Array) -> Array:
-        """Return the rows, or the generic point in place of a best fit at which it is flat."""
-        is_stuck = self._is_flat & np.all(x.T == self._function.x, axis=1)
-        return np.where(is_stuck, self._generic[:, None], x)
+        """Return the rows. A best fit at which it is flat gives way to a point on the right side."""
+        if not self._is_flat:
+            return x
+        best = self._function.x
+        mirrored = [
+            moved(self._generic, i, 2 * best[i] - self._generic[i]) for i in self._function.at
+        ]
+        near = self._objective.clip(np.transpose([self._generic, *mirrored]))
+        nearest = np.abs(self.of(near).T - values).argmin(axis=0)
+        return np.where(np.all(x.T == best, axis=1), near[:, nearest], x)
 
     def objective_at(self, objective: Objective, values: Array) -> Objective:
         """Return the objective with a penalty that holds the function roughly."""

@@ -32,6 +32,7 @@ _MANY_ERRORS = 20  # up to which a parameter is followed, even if its shape has 
 _MOST_VALLEYS = 6  # that may turn up one after another at an end
 _WAVES = 4  # in which the points of a curve are fitted, from the inside outwards
 _SHORT = 0.02  # sigmas; an end with more excess left lies at a jump
+_FARTHER = 0.3  # errors past an end, which a function is asked to reach
 _JUST_BEYOND = 1e-4  # of an end's distance
 
 
@@ -137,7 +138,7 @@ class Likelihood:
     def _walk(self, excess: Excess, side: int, start: Any, at_start: Any) -> Array:
         """Walk to a crossing, and on from there whenever a search finds a lower valley at it."""
         bound = (self.held.upper if side > 0 else self.held.lower)[0]
-        if self.profile.fit is not None and self._is_endless(side, -at_start):
+        if any(self._may_vanish(i, -at_start) for i in self.held.poles(side)):
             return np.array([bound])
         for _ in range(_MOST_VALLEYS):
             end = self._crossing(excess, side, start, at_start, bound)
@@ -167,6 +168,8 @@ class Likelihood:
             found = crossing(along, origin, at_start, step, near)
             if found[0] != near or near == last:
                 return found
+            if self._may_be_absent(-at_start):
+                return np.array([bound])
             origin, at_start, step, last = self._within_axis(along, near, step, last)
         found = crossing(along, origin, at_start, step, last)
         return np.where(found == last, bound, np.clip(form.value(found), *self._limits))
@@ -194,14 +197,8 @@ class Likelihood:
         is_bound = end in (self.held.lower[0], self.held.upper[0])
         if not (is_bound and np.isinf(found.value[0])):  # a width of 0 may well be undefined
             self.profile.refuse_unsound(found)
-        if isinstance(self.held, Derived):
-            reached = float(self.held.of(found.x[:, 0])[0])
-            if (
-                np.sqrt(max(self.objective.values(found.x)[0] - self.profile.best.value[0], 0))
-                < np.sqrt(self.rise(end)) - _SHORT
-            ):
-                self._refuse_function_edge(found, start, reached)
-                return reached
+        if isinstance(self.held, Derived) and (last := self._last_reached(start, end)) is not None:
+            return last
         if is_bound or excess(end) > -_SHORT:
             return end
         beyond = self.minimum(np.clip(end + _JUST_BEYOND * (end - start), *self._limits))
@@ -210,24 +207,31 @@ class Likelihood:
         self.profile.refuse_unsound(beyond)
         return end
 
-    def _refuse_function_edge(self, found: Minima, start: float, reached: float) -> None:
-        """Raise if a function stops short because it is undefined, other than a root at 0."""
-        x = found.x[:, 0]
+    def _last_reached(self, start: float, end: float) -> float | None:
+        """Return the most that a function attains, if it cannot pass an end.
+
+        That must not be because it is undefined there, other than for a root at 0.
+        """
+        step = np.copysign(_FARTHER * min(self.held.widths[0], abs(end) or np.inf), end - start)
+        x = self.minimum(end + step).x[:, 0]
+        reached = float(self.held.of(x)[0])
+        if not (reached - end) / step < 0.5:
+            return None
         beyond = self.objective.clip(x + _SHORT * (x - self.profile.best.x[:, 0]))
         is_lost = np.isnan(self.held.of(beyond)[0]) or is_undefined(self.objective, beyond)
         if is_lost and abs(reached) > _SHORT * self.held.widths[0]:
             raise edge_error(self.objective, x, self.held.name)
+        return reached if (reached - end) / step < 0 else None
 
-    def _is_endless(self, side: int, sigmas: float) -> bool:
-        """Whether a component may be absent whatever its shape, or a function may be infinite."""
-        fit, roles = self.fit, self.objective.roles
-        if self._is_shape:
-            j = self.held.positions[0]
-            near = {i for part in self.objective.parts_with([j]) for i in part.at if i != j}
-            return any(j in roles[i].shapes and fit.ts_of(i) < sigmas**2 for i in sorted(near))
-        return any(
-            Likelihood.of_parameter(fit, i).rise(0.0) < sigmas**2 for i in self.held.poles(side)
-        )
+    def _may_be_absent(self, sigmas: float) -> bool:
+        """Whether the data allow the component of a shape parameter to be off, whatever its shape."""
+        (j,) = self.held.positions
+        near = sorted({i for part in self.objective.parts_with([j]) for i in part.at if i != j})
+        roles = self.objective.roles
+        return any(j in roles[i].shapes and self.fit.ts_of(i) < sigmas**2 for i in near)
+
+    def _may_vanish(self, i: int, sigmas: float) -> bool:
+        return bool(Likelihood.of_parameter(self.fit, i).rise(0.0) < sigmas**2)
 
     def _finds_lower(self, end: Array) -> bool:
         profiles = [self.profile] + ([self._twin.profile] if self._twin else [])
@@ -321,14 +325,14 @@ class Likelihood:
         if not self.has_events:
             return self
         there = self.minimum(value)
-        x = np.where(np.isfinite(there.value), there.x, self.profile.best.x)
+        best = self.profile.best.x
+        x = np.where(np.isfinite(there.value), there.x, best)
         objective = self.signal.recounted(x, change)
-        has_shape = bool(self.objective.shapes) and not self.profile.has_rows
-        starts = (
-            [self.profile.best.x, x]
-            if has_shape and np.isinf(self.profile.best.steps).any()
-            else [self.profile.best.x]
-        )
+        # With the signal off, its shape says nothing, and an added count may be impossible.
+        is_off = best[self.amplitude] == 0
+        starts = [np.where(is_off, x, best)]
+        if is_off.all() and self.objective.shapes and not self.profile.has_rows:
+            starts.append(best)
         profile = self.profile.on(objective, *starts)
         profile.start_at(there._replace(x=x), np.array(value + 0 * profile.at_best))
         return Likelihood(profile, self.amplitude)

@@ -109,13 +109,6 @@ def remembering(view: Callable[[Array], Array], x: Array, i: int) -> Callable[[f
     return along
 
 
-def needs_survey(objective: Objective, x: Array) -> bool:
-    """Whether the model has peaks that only a survey finds."""
-    with surveying(replace(objective.survey, enabled=True, found=False)) as survey:
-        objective.values(x[:, None])
-    return survey.found
-
-
 def _surveyed(objective: Objective, x: Array) -> Objective:
     """Return the objective with the samples of its integrals, and a survey if it needs one."""
     with surveying(Survey(enabled=True, takes_samples=True)) as survey:

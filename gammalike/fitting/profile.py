@@ -159,7 +159,7 @@ class Profile:
             self._refuse_unsound(minima.point(row), bool(minima.converged[row]))
 
     def _refuse_unsound(self, point: Point, has_converged: bool) -> None:
-        objective = self.objective.fixing(self.held.positions)
+        objective = self.held.objective_at(self.objective, self.held.of(point.x[:, None]))
         refuse_table_end(objective, point.x)
         if np.isinf(point.value):
             if is_undefined(objective, point.x):

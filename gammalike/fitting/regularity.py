@@ -33,7 +33,7 @@ def handicaps(bank: Bank, objective: Objective, minima: Minima, shapes: list[int
             owners = minima.x[bank.owners[j]]
             is_on = (owners != 0).any(axis=0) | (len(owners) == 0)
             has_run_off = (minima.x[j] < axis.regular[0]) | (minima.x[j] > axis.regular[1])
-            found[is_on & has_run_off] = DETECTION
+            found[is_on & (has_run_off | np.isinf(minima.steps[j]))] = DETECTION
     if any(isinstance(part.term.law, EventLaw) for part in objective.parts):
         is_narrow = minima.steps[shapes] * _NARROWER < bank.objective.probe.scales[shapes, None]
         for k, row in zip(*np.nonzero(is_narrow), strict=True):
@@ -41,6 +41,9 @@ def handicaps(bank: Bank, objective: Objective, minima: Minima, shapes: list[int
             # The chance of a clump of n events falls as exp(-TS (n - 1) / 2 n), not exp(-TS / 2).
             if events < FEW_EVENTS:
                 found[row] = max(found[row], DETECTION * events / np.float64(events - 1))
+    if shapes and all(_has_floor(objective, j) for j in objective.free_positions):
+        # A deviance is negative only if probabilities add up to more than 1.
+        found[minima.value < -DETECTION] = np.inf
     return np.where((found > 0) & ~minima.converged, np.inf, found)
 
 

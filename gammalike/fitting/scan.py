@@ -18,9 +18,10 @@ from gammalike.numerics.arrays import Array
 
 _STARTS_PER_AXIS = 5
 _ROUGHNESS = 0.3  # of the grid's depth for each axis, by which a start may lie above its minimum
-_MISFIT = 0.2  # of that depth, up to which the filter is trusted
+_MISFIT = 0.1  # of that depth, up to which the filter is trusted
 _WORK = 1e6  # in bins, for evaluating the grids of all rows outright ...
 _FEWEST_POINTS = 64  # ... but for each at least so many points
+_SHORT_GRID = 8  # points, which take no longer to evaluate than one descent
 _COSTS = 2**17  # of the rows that are ranked at a time
 
 
@@ -64,7 +65,8 @@ class Scan:
         starts = place(rows, points)
         values = objective.take(rows).values(starts)
         is_off = ~(np.abs(values - costs[rows, points]) < _MISFIT * (depth[rows] + 1))
-        misled = np.union1d(rows[is_off], np.flatnonzero(~np.isfinite(depth)))
+        is_short = costs.shape[1] <= _SHORT_GRID
+        misled = np.union1d(rows[is_off], np.flatnonzero(~np.isfinite(depth) | is_short))
         if misled.size:
             size = _WORK / all_rows / sum(part.work for part in objective.parts)
             size = int(max(size / (1 + objective.is_solved.sum()), _FEWEST_POINTS))

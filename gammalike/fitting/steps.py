@@ -29,36 +29,66 @@ def step_sizes(objective: Objective, x: Array, guesses: Array) -> Array:
     """Return the steps of the free parameters; infinity for one that has no effect."""
     steps = guessed(x, guesses)
     found = np.where(objective.free, np.inf, steps)
-    too_short, shown_there = np.zeros((2, len(x)))
-    too_long = np.full(len(x), np.inf)
     longest = steps * _LEAP**_MOST_LEAPS
+    bracket = _Bracket(len(x))
     is_open = objective.free.copy()
     for _ in range(_MOST_ROUNDS):
         taken = representable(objective, x[:, None], steps[:, None])[:, 0]
-        sigmas = _sigmas(objective, x, taken, is_open)
-        is_short = sigmas < 1
-        has_saturated = is_short & (sigmas > 0) & (sigmas < 1.5 * shown_there) & np.isinf(too_long)
-        is_stuck = np.where(is_short, np.abs(taken) < steps / 2, np.abs(taken) > 2 * steps)
+        sigmas = _either_way(objective, x, taken, is_open)
+        is_stuck = np.where(sigmas < 1, np.abs(taken) < steps / 2, np.abs(taken) > 2 * steps)
+        has_saturated = bracket.has_saturated(sigmas)
         is_done = (np.abs(np.log(sigmas)) < np.log(_NEAR)) | is_stuck | has_saturated
         steps = np.abs(taken)
         found = np.where(is_open & (sigmas > 0) & (sigmas < np.inf), steps, found)
         found = np.where(is_open & is_done & (sigmas > 1 / _NEAR), steps / sigmas, found)
-        found = np.where(is_open & has_saturated, too_short, found)
-        too_short, too_long = (
-            np.where(is_short, steps, too_short),
-            np.where(is_short, too_long, steps),
-        )
-        shown_there = np.where(is_short, sigmas, shown_there)
-        is_open &= ~is_done & (too_long > 1.02 * too_short) & (steps < longest)
+        found = np.where(is_open & has_saturated, bracket.too_short, found)
+        bracket.add(steps, sigmas)
+        is_open &= ~is_done & bracket.is_wide & (steps < longest)
         if not is_open.any():
             break
-        rescaled = steps / np.where(
-            sigmas == 0, 1 / _LEAP, np.where(sigmas < np.inf, sigmas, _LEAP)
-        )
-        is_bracketed = (too_short > 0) & (too_long < np.inf)
-        is_inside = (rescaled > _NEAR * too_short) & (rescaled < too_long / _NEAR)
-        steps = np.where(is_inside | ~is_bracketed, rescaled, np.sqrt(too_short * too_long))
+        steps = bracket.next_steps(steps, sigmas)
     return np.where(found > 0, found, np.inf)
+
+
+class _Bracket:
+    """For each parameter, the steps that have shown less and more than one standard deviation."""
+
+    def __init__(self, size: int) -> None:
+        self.too_short = np.zeros(size)
+        self._too_long = np.full(size, np.inf)
+        self._shown = np.zeros(size)
+
+    @property
+    def is_wide(self) -> Mask:
+        """Whether it has not closed, as it does on a jump."""
+        return self._too_long > 1.02 * self.too_short
+
+    def has_saturated(self, sigmas: Array) -> Mask:
+        """Return whether a longer step has shown little more than the last."""
+        return (sigmas > 0) & (sigmas < np.minimum(1, 1.5 * self._shown)) & np.isinf(self._too_long)
+
+    def add(self, steps: Array, sigmas: Array) -> None:
+        """Narrow the bracket."""
+        is_short = sigmas < 1
+        self.too_short = np.where(is_short, steps, self.too_short)
+        self._too_long = np.where(is_short, self._too_long, steps)
+        self._shown = np.where(is_short, sigmas, self._shown)
+
+    def next_steps(self, steps: Array, sigmas: Array) -> Array:
+        """Return the rescaled steps, or the middle of the bracket if they come near its ends."""
+        low, high = self.too_short, self._too_long
+        rescaled = steps / np.select([sigmas == 0, sigmas < np.inf], [1 / _LEAP, sigmas], _LEAP)
+        is_inside = (rescaled > _NEAR * low) & (rescaled < high / _NEAR)
+        return np.where(is_inside | (low == 0) | np.isinf(high), rescaled, np.sqrt(low * high))
+
+
+def _either_way(objective: Objective, x: Array, steps: Array, which: Mask) -> Array:
+    """Return `_sigmas`, from the opposite step for one that leaves the model's domain."""
+    sigmas = _sigmas(objective, x, steps, which)
+    is_lost = np.isinf(sigmas) & (objective.clip(x - steps) == x - steps)
+    if not is_lost.any():
+        return sigmas
+    return np.where(is_lost, _sigmas(objective, x, -steps, is_lost), sigmas)
 
 
 def _sigmas(objective: Objective, x: Array, steps: Array, which: Mask) -> Array:

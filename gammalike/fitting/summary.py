@@ -17,6 +17,7 @@ from gammalike.fitting.probing import generic_point
 from gammalike.fitting.result import Fit
 from gammalike.fitting.roles import Roles
 from gammalike.fitting.search import LOWER, Found
+from gammalike.fitting.steps import step_sizes
 from gammalike.fitting.values import Values
 from gammalike.inputs.frozen import frozen
 from gammalike.numerics.arrays import Array, Mask
@@ -32,8 +33,9 @@ def fit_at(
 ) -> Fit:
     """Return the result for one row."""
     best = _with_idle_at_start(objective, bank, best)
-    point = best.point()
     root, has_error = (part[..., 0] for part in errors_at(objective, best))
+    best = _with_jumps(objective, best)
+    point = best.point()
     if not has_error.any() and (i := edge_near(objective, point)) is not None:
         raise edge_error(objective, point.x, objective.names[i])
     covariance = Matrix(objective.names)
@@ -82,6 +84,17 @@ def _with_idle_at_start(objective: Objective, bank: Bank, best: Minima) -> Minim
         return best
     x = np.where(is_idle, bank.probe.start[:, None], best.x)
     return best._replace(x=x) if objective.values(x)[0] <= best.value[0] + 1e-9 else best
+
+
+def _with_jumps(objective: Objective, best: Minima) -> Minima:
+    """Measure the steps of parameters that have no slope, but move the model in jumps."""
+    x, _, steps = best.point()
+    is_level = objective.free & np.isinf(steps) & ~objective.probe.is_idle
+    if not is_level.any():
+        return best
+    found = step_sizes(objective.fixing(np.flatnonzero(~is_level)), x, objective.probe.scales)
+    is_jump = is_level & (found < objective.probe.reach)
+    return best._replace(steps=np.where(is_jump, found, steps)[:, None])
 
 
 def _notes(objective: Objective, bank: Bank, best: Minima, has_error: Mask) -> list[str]:

@@ -116,14 +116,19 @@ def nesting(full: Fit, nested: Fit, pairing: Pairing) -> Nesting:
 
 def _unmeasured(fit: Fit, objective: Objective, best: Point) -> list[int]:
     """Return the parameters that fit as well anywhere, as a break between equal indices."""
-    idle = [j for j in objective.free_positions if np.isinf(best.steps[j])]
+    idle = []
     with objective.in_use():
-        for j in sorted(set(objective.shapes).difference(idle)):
-            if axis := fit.bank.axis(j):
-                rows = moved(best.x[:, None] + 0 * axis.grid(), j, axis.grid())
-                rises = minimize(objective.fixing([j]), rows, _FLAT / 10).value - best.value
-                idle += [j] if np.median(rises) < _FLAT else []
-    return sorted(idle)
+        axes = {j: axis for j in objective.shapes if (axis := fit.bank.axis(j))}
+        # Each is then held among the data: from outside of them, a break would hide an index.
+        for j in sorted(axes, key=lambda j: -axes[j].length):
+            grid = axes[j].grid()
+            rows = moved(best.x[:, None] + 0 * grid, j, grid)
+            found = minimize(objective.fixing([j]), rows, _FLAT / 10)
+            flat = np.flatnonzero(found.value - best.value < _FLAT)
+            if len(flat) > len(grid) / 2:
+                idle.append(j)
+                objective, best = objective.fixing([j]), found.point(flat[len(flat) // 2])
+    return sorted([*idle, *(j for j in objective.free_positions if np.isinf(best.steps[j]))])
 
 
 @np.errstate(all="ignore")

@@ -21,6 +21,7 @@ _AS_GOOD_AS_ZERO = 1e-40  # of that value
 _APPROACH = (1e-4, 1e-8, 1e-12)  # shares of the way to an end that are left
 
 
+@np.errstate(all="ignore")
 def crossing(
     function: Callable[[Array], Array], start: Any, at_start: Any, step: Any, bound: Any
 ) -> Array:

@@ -115,7 +115,7 @@ def compare(
         (*fit.relocation, *null.relocation),
         observed=observed,
         delta_aic=observed - 2 * (fit.nfit - null.nfit),
-        costs=np.array([fit.generic.value, null.generic.value]),
+        rivals=np.ravel([analysis.experiment.fingerprint() for analysis in analyses]),
     )
 
 

@@ -202,7 +202,8 @@ def _require_same_call(first: partial[Any], other: partial[Any]) -> None:
     if other.args != first.args:
         raise ValueError("these are different kinds of result, so they cannot be merged")
     for key, value in other.keywords.items():
-        if key != "notes" and not _same(value, first.keywords[key]):
+        # Stored results may lack a setting that is recorded today.
+        if key != "notes" and not _same(value, first.keywords.get(key, value)):
             raise ValueError(f"these runs differ in {key}, so they cannot be merged")
 
 

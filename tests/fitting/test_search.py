@@ -68,13 +68,13 @@ def test_a_null_fit_moves_its_break():
     assert min(scan) - 0.5 < gl.wilks(fit, {"index1": 2.3}).ts + fit.fval <= min(scan) + 1e-3
 
 
-def test_a_trapped_minuit_is_replaced_with_a_note():
+def test_a_converged_minuit_keeps_its_minimum_unless_it_is_searched():
     from iminuit import Minuit
 
-    minuit = Minuit(
-        spectrum(BACKGROUND + line(ENERGY, 30, 5) + line(ENERGY, 20, 2)), height=9, mean=2
-    )
-    ends = gl.interval(minuit.migrad(), "mean")
+    cost = spectrum(BACKGROUND + line(ENERGY, 30, 5) + line(ENERGY, 20, 2))
+    minuit = Minuit(cost, height=9, mean=2).migrad()
+    assert gl.interval(minuit, "mean").best == approx(2, abs=0.01)
+    ends = gl.interval(gl.fit(minuit, search=True), "mean")
     assert minuit.values["mean"] == approx(2, abs=0.1)
     assert ends.best == approx(5, abs=0.01) and "better minimum" in repr(ends)
 

@@ -7,6 +7,8 @@ import pytest
 from scipy.special import ndtr
 
 import gammalike as gl
+from gammalike.fitting.objective import Objective
+from gammalike.fitting.probing import probed
 
 EDGES = np.geomspace(0.3, 30, 13)
 KNOTS = np.geomspace(1e-3, 1, 40)
@@ -104,6 +106,7 @@ def test_a_shape_that_does_not_change_is_folded_once(model, start, fixed):
     counts = np.random.default_rng(1).poisson(0.1 * folded + 2)
     model, sizes = counted(model)
     fit = gl.fit(cost_of(model, counts, background=2, name=[*start, *fixed]), start, fixed=fixed)
+    assert fit.signals == ("a",)
     sizes.clear()
     limit = gl.upper_limit(fit, "a").value
     gl.profile(fit, "a")
@@ -112,12 +115,12 @@ def test_a_shape_that_does_not_change_is_folded_once(model, start, fixed):
     assert limit == pytest.approx(gl.upper_limit(by_hand, "a").value, rel=1e-5)
 
 
-def test_kinks_that_stay_take_one_call():
+def test_kinks_that_stay_take_one_call_within_a_fit():
     model, sizes = counted(absorbed)
-    cost = cost_of(model, name=["a", "index"])
-    cost(1.0, 2.0)
+    objective, _ = probed(Objective.of(cost_of(model, name=["a", "index"])), np.array([1.0, 2.0]))
     sizes.clear()
-    cost(2.0, 2.7)
+    with objective.in_use():
+        objective(np.array([2.0, 2.7]))
     assert len(sizes) == 1
 
 

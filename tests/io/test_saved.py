@@ -88,8 +88,9 @@ def test_stored_files_still_mean_the_same():
     fit = gl.load(FOLDER / "Fit.json")
     assert gl.propagate(lambda index: index, fit).error == approx(spectrum().errors[1], rel=1e-3)
     cost = gl.load(FOLDER / "FluxPoints.json").cost(gl.spectra.power_law)
-    again = gl.fit(cost, fit.values.to_dict())
-    assert np.all(np.abs(again.values - fit.values) < 2 * again.errors)
+    # The second of the two points is no detection, so they alone leave the index open.
+    again = gl.fit(cost, fit.values.to_dict(), fixed={"index": fit.values["index"]})
+    assert again.values["amplitude"] == approx(fit.values["amplitude"], abs=2 * again.errors[0])
 
 
 @pytest.mark.parametrize("name", TOYS)

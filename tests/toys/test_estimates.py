@@ -52,8 +52,7 @@ def test_errors_in_a_bent_valley():
     fit = gl.fit(cost, {"norm": 9e4, "index": 2}, limits={"norm": (0, None)})
     toys = gl.toys.estimates(fit, n=300, rng=1)
     means = toys.values["norm"][:, None] * np.exp(-toys.values["index"][:, None] * logs)
-    counts = means.sum(axis=1).round()  # a free amplitude fits the total
-    information = means @ logs**2 - (means @ logs) ** 2 / counts
+    information = means @ logs**2 - (means @ logs) ** 2 / means.sum(axis=1)
     np.testing.assert_allclose(toys.errors["index"], information**-0.5, rtol=0.01)
 
 

@@ -130,7 +130,8 @@ class Ratio:
                 f"{name} was not searched, as the fit has search=False, so this p-value is a local "
                 "one; fit with search=True, or use look_elsewhere"
             )
-        axis = None if j in self.listed else self.analysis.bank.axis(j)
+        with self.objective.in_use():
+            axis = None if j in self.listed else self.analysis.bank.axis(j)
         return axis and f"{name} was searched from {axis.values[0]:.4g} to {axis.values[-1]:.4g}"
 
 

@@ -153,7 +153,7 @@ def test_toys_scatter_as_asimov_events_predict(case):
     fit = gl.fit(gl.toys.simulate(cost, truth, rng=1), truth)
     experiment = Experiment(fit.objective, fit.point)
     assert experiment.has_nodes
-    assert experiment.expected().broadcasts
+    assert all(part.broadcasts for part in experiment.expected().parts)
     toys = gl.toys.estimates(fit, n=800, rng=1)
     expected = gl.fit(gl.toys.asimov(fit.cost, fit.values), fit.values)
     assert toys.failed == 0
@@ -194,7 +194,7 @@ def test_a_step_that_moves_needs_real_events():
 
 
 def test_a_search_that_is_too_wide_for_nodes_takes_real_events(monkeypatch):
-    monkeypatch.setattr("gammalike.toys.engine.search._MOST_TEMPLATE_NUMBERS", 100)
+    monkeypatch.setattr("gammalike.toys.engine.analysis.MOST_NUMBERS", 100)
     rng = np.random.default_rng(1)
     fit = line_fit(np.r_[rng.random(30), rng.normal(0.5, 0.1, 15)], 0.1, {"position": (0, 1)})
     assert Experiment(fit.objective, fit.point).has_nodes
