@@ -200,6 +200,11 @@ class Gaussian(Law):
         """Return the squared residual."""
         return np.asarray(np.square(data[0] - prediction[0]))
 
+    def total(self, data: Arrays, prediction: Arrays) -> float:
+        """Return the sum of the squares."""
+        residuals = data[0] - prediction[0]
+        return float(residuals.dot(residuals))
+
     def derivatives(self, data: Arrays, prediction: Arrays) -> tuple[Arrays, Arrays]:
         """Return slope and weight."""
         return (2 * (prediction[0] - data[0]),), (1.0,)

@@ -11,7 +11,6 @@ import numpy as np
 from gammalike.astro.spectrum import Spectrum
 from gammalike.cost.counts import Counts
 from gammalike.cost.unbinned_onoff import UnbinnedOnOff
-from gammalike.fitting.objective import moved
 from gammalike.fitting.result import Fit
 from gammalike.fitting.steps import guessed
 from gammalike.inference.decorrelation import Placed, own_model
@@ -19,7 +18,7 @@ from gammalike.instrument.bins import Bins
 from gammalike.instrument.folding import folding
 from gammalike.instrument.nuisances import Factor, Flux
 from gammalike.instrument.response import Response
-from gammalike.numerics.arrays import Array
+from gammalike.numerics.arrays import Array, moved
 
 _ROUNDING = 1e-4  # the integration's error, as a share of the counts
 _SAME_CHANGE = 1e-2  # a difference of two integrals is less precise than they are

@@ -265,8 +265,8 @@ def _moment(
     flux = spectral_model(fit, model)
     fit, assumed = with_index_limited(fit, flux)
 
-    def integral(_: Any) -> float:
-        return domain.integral(lambda e, x: e**power * flux(e, np.array(x)), list(_))
+    def integral(values: Any) -> float:
+        return float(domain.integral(lambda e, x: e**power * flux(e, np.array(x)), list(values)))
 
     value = _converged(partial(integral, fit.values))
     if not np.isfinite(value):

@@ -10,11 +10,11 @@ import numpy as np
 
 from gammalike.fitting.fit import fit as minimum
 from gammalike.fitting.fit import refit
-from gammalike.fitting.objective import FitError, moved
+from gammalike.fitting.objective import FitError
 from gammalike.fitting.result import Fit
 from gammalike.fitting.steps import guessed
 from gammalike.inference.limits import interval, lower_limit, upper_limit
-from gammalike.numerics.arrays import Array
+from gammalike.numerics.arrays import Array, moved
 
 _FIRST_PARTS = 2  # of a band, each of which is halved at least once
 _INTERPOLATION_ERROR = 0.01  # of an end's distance from the best flux

@@ -15,14 +15,13 @@ from gammalike.fitting.derivatives import scoring
 from gammalike.fitting.descent import forward_steps
 from gammalike.fitting.fit import as_fit
 from gammalike.fitting.fit import fit as minimum
-from gammalike.fitting.objective import moved
 from gammalike.fitting.result import Fit
 from gammalike.inference.limits import interval, upper_limit
 from gammalike.inference.profile import Profile, profile
 from gammalike.inputs import checks
 from gammalike.inputs.model import Function
 from gammalike.limits import method_called
-from gammalike.numerics.arrays import Array, Mask
+from gammalike.numerics.arrays import Array, Mask, moved
 from gammalike.results import Columnar, Rows, percent, result, spectral_units, write_table
 from gammalike.stats.significance import level
 

@@ -218,7 +218,8 @@ class _Source:
     def _integral(self) -> float:
         model, positions = self.spectrum
         try:
-            return Domain(self.ends[None], np.empty(0)).integral(model, self.x[positions].tolist())
+            domain = Domain(self.ends[None], np.empty(0))
+            return float(domain.integral(model, self.x[positions].tolist()))
         except IntegrationError:
             return np.inf
 

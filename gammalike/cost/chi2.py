@@ -184,7 +184,9 @@ class _Whitened:
     whiten: Whitening
 
     def values(self, args: Args) -> Array:
-        return np.asarray(self.efficiency.times(self.flux(self.x, args), args) + self.offset(args))
+        values: Array = self.efficiency.times(self.flux.__call__(self.x, args), args)
+        offset = self.offset(args)
+        return values if type(offset) is float and offset == 0 else values + offset
 
     def __call__(self, args: Args) -> Arrays:
         return (self.whiten(self.bins.select(self.values(args))),)

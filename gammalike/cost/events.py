@@ -63,7 +63,7 @@ def _merged(x: Array, repeats: Array, cells: int) -> tuple[Array, Array]:
     even = np.linspace(x.min(), x.max(), cells // 2)
     edges = np.union1d(even, np.sort(x)[:: len(x) // (cells // 2)])
     index = np.searchsorted(edges, x)
-    counts = np.bincount(index, repeats)
+    counts = np.bincount(index, repeats).astype(float)
     return np.bincount(index, repeats * x)[counts > 0] / counts[counts > 0], counts[counts > 0]
 
 

@@ -173,14 +173,15 @@ class Unbinned(DataCost, EventCost):
         """Return the normalised density across the domain, unless the fit is extended."""
         if self.extended:
             return None
-        return self.density(sample_points(self._used, self._bounds), args) / self.expected(args)
+        density = self.density(sample_points(self._used, self._bounds), args)
+        return np.asarray(density / self.expected(args))
 
     def _counted_lists(self) -> tuple[Events]:
         return self.event_lists()
 
     def statistic(self, args: Args) -> float:
         """Return -2 ln L of the events, without the constraints."""
-        total = self.expected(args)
+        total: float = self.expected(args)
         if total < 0 or total == np.inf:
             return np.inf
         log_sum = log_density_sum(self.density, self._used, args, self._weights)

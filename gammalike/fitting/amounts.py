@@ -131,7 +131,7 @@ class Power(Amount):
         """Return the form on a side of 0 that the limits allow, and its amounts there."""
         if self.rate % 2 == 1 and low < 0 < high:
             ends = (-np.inf, np.inf) if self.has_pole else self.of(np.array([low, high]))
-            return self, *sorted(ends)
+            return self, min(ends), max(ends)
         is_positive = low >= 0 or (high > 0 and self.reference > 0)
         form = replace(self, reference=abs(self.reference) * (1 if is_positive else -1))
         ends = np.maximum([low, high], 0.0) if is_positive else np.minimum([low, high], 0.0)

@@ -87,7 +87,7 @@ def even_axis(low: float, high: float) -> Axis:
 
 
 def axis_of(shapes: Shapes, known: Scales, floor: float) -> Axis | None:
-    """Return a parameter's axis, unless its shape hardly turns. Changes below ``floor`` are noise."""
+    """Return a parameter's axis, unless its shape hardly turns. ``floor`` is the noise."""
     if np.isinf(known.low) and known.value > 0 and _is_even(shapes, known.value, floor):
         known = known._replace(low=0.0)
     curve = _Curve(shapes, _first_values(known), floor)
@@ -95,7 +95,7 @@ def axis_of(shapes: Shapes, known: Scales, floor: float) -> Axis | None:
     is_limited = np.isfinite(known.high - known.low)
     returns = [False, False]
     for refinement in range(_MOST_REFINEMENTS + 1):
-        for end in np.flatnonzero(is_open):
+        for end in np.flatnonzero(is_open).tolist():
             returns[end] |= curve.cut_at_return(known.value, 2 * end - 1)
         room = (_MOST_POINTS if is_limited else _MOST_OPEN_POINTS) - len(curve.values)
         if refinement == _MOST_REFINEMENTS or not curve.refine(known.value, room // _PARTS):

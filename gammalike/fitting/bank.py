@@ -17,12 +17,12 @@ from gammalike.cost.events import Plan
 from gammalike.fitting.axes import SPACING, Axis, Scales, axis_of, even_axis
 from gammalike.fitting.coordinates import Amounts
 from gammalike.fitting.derivatives import whitened
-from gammalike.fitting.objective import Objective, moved
+from gammalike.fitting.objective import Objective
 from gammalike.fitting.parts import NO_LAW, Part
 from gammalike.fitting.probing import nearby
 from gammalike.fitting.projection import linearised
 from gammalike.laws import Arrays
-from gammalike.numerics.arrays import Array, Mask
+from gammalike.numerics.arrays import Array, Mask, moved
 
 FEW_EVENTS = 5
 """A shape whose effective number of events is lower may be a chance clump."""
@@ -125,10 +125,10 @@ class Bank:
         ends = np.tile([-np.inf, np.inf], (len(x), 1))
         for j, axis in self._axes.items():
             ends[j] = axis.regular if axis else ends[j]
-        return np.asarray((x.T < ends[:, 0]) | (x.T > ends[:, 1])).T
+        return np.asarray((x < ends[:, 0]) | (x > ends[:, 1]))
 
     def grids(self, shapes: list[int]) -> list[Grid]:
-        """Return one grid for some shapes, or if that is too large, others for its shortest axes."""
+        """Return one grid for some shapes; if it is too large, its shortest axes go apart."""
         listed = {j: self.listed[j] for j in shapes if j in self.listed}
         axes = {j: axis for j in shapes if j not in listed and (axis := self.axis(j))}
         longest_first = sorted(axes, key=lambda j: -axes[j].length)

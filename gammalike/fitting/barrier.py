@@ -13,7 +13,8 @@ import numpy as np
 
 from gammalike.cost.event_laws import EVENTS
 from gammalike.fitting.descent import descend
-from gammalike.fitting.objective import Minima, Objective
+from gammalike.fitting.minima import Minima
+from gammalike.fitting.objective import Objective
 from gammalike.fitting.parts import Part
 from gammalike.laws import Arrays, FittedLaw, Law, Poisson
 from gammalike.numerics.arrays import Array

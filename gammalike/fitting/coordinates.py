@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 
 from gammalike.fitting.amounts import NO_AMOUNT, Amount
-from gammalike.fitting.objective import Minima, Objective
+from gammalike.fitting.minima import Minima
+from gammalike.fitting.objective import Objective
 from gammalike.fitting.parts import Part
 from gammalike.laws import Arrays
 from gammalike.numerics.arrays import Args, Array

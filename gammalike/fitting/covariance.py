@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from gammalike.fitting.derivatives import hessian
 from gammalike.fitting.descent import central_steps
-from gammalike.fitting.objective import Minima, Objective, moved
+from gammalike.fitting.minima import Minima
+from gammalike.fitting.objective import Objective
 from gammalike.fitting.parts import tried
-from gammalike.numerics.arrays import Array, Mask
+from gammalike.numerics.arrays import Array, Mask, moved
 
 _STEP = 0.1  # of an error. A shorter step would see the kinks of a table, on which minima lie.
 _SHORTER = 10  # for another try, if a step has left the model's domain
@@ -36,7 +39,7 @@ def covariance_roots(objective: Objective, minima: Minima) -> tuple[Array, Mask]
             held = objective.take(rows).fixing(np.flatnonzero(~use))
             found = _roots(held, minima.x[:, rows], minima.steps[:, rows])
             roots[np.ix_(rows, np.flatnonzero(use), np.arange(use.sum()))] = found
-    is_sound = np.isfinite(roots).all(axis=(1, 2))
+    is_sound: Any = np.isfinite(roots).all(axis=(1, 2))
     return np.where(is_sound[:, None, None], roots, 0.0), has_error & is_sound
 
 

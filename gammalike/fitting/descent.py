@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gammalike.fitting.derivatives import Quadratic, hessian, representable, scoring
-from gammalike.fitting.objective import Minima, Objective
+from gammalike.fitting.minima import Minima
+from gammalike.fitting.objective import Objective
 from gammalike.fitting.projection import bounded_step, projected
 from gammalike.numerics.arrays import Array, Mask
 from gammalike.numerics.linear import diagonal, solve_symmetric

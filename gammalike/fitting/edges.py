@@ -5,9 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from gammalike.cost.base import Cost
-from gammalike.fitting.objective import Objective, Point, moved
+from gammalike.fitting.minima import Point
+from gammalike.fitting.objective import Objective
 from gammalike.fitting.parts import NO_LAW, tried
-from gammalike.numerics.arrays import Array
+from gammalike.numerics.arrays import Array, moved
 
 _EDGE_DISTANCES = np.outer([1e-3, 3e-2], [1, -1]).ravel()  # in errors
 
@@ -58,5 +59,6 @@ def edge_error(objective: Objective, x: Array, name: str) -> ValueError:
     """Return the error for a result that is where it is only because the model ends there."""
     return ValueError(
         f"the result would rest on the edge of the model, which raises or gives NaN at or just "
-        f"beyond {objective.describe(x)}; extend the model, or limit {name} if that edge is physical"
+        f"beyond {objective.describe(x)}; extend the model, or limit {name} "
+        "if that edge is physical"
     )

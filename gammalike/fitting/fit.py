@@ -1,4 +1,4 @@
-"""The maximum-likelihood fit: probe the cost, descend from the start, search, and take the errors."""
+"""The maximum-likelihood fit: probe the cost, descend, search, and take the errors."""
 
 from __future__ import annotations
 
@@ -14,8 +14,9 @@ from gammalike.cost.base import Additive
 from gammalike.cost.events import Plan
 from gammalike.fitting.bank import Bank
 from gammalike.fitting.edges import edge_error, edge_near, refuse_table_end
+from gammalike.fitting.minima import Minima, Point
 from gammalike.fitting.minimize import minimize
-from gammalike.fitting.objective import FitError, Minima, Objective, Point, moved
+from gammalike.fitting.objective import FitError, Objective
 from gammalike.fitting.probing import probed
 from gammalike.fitting.reach import refuse_unreachable
 from gammalike.fitting.result import Fit
@@ -23,7 +24,7 @@ from gammalike.fitting.search import LOWER, Found, Search, searched
 from gammalike.fitting.start import check_domains, checked_start
 from gammalike.fitting.summary import fit_at
 from gammalike.inputs import checks
-from gammalike.numerics.arrays import Array
+from gammalike.numerics.arrays import Array, moved
 
 _TOLERANCE = 1e-8  # of the cost
 _UNCHANGED = 1e-6  # how closely a cost must repeat its value, to be the one that was fitted
@@ -254,7 +255,7 @@ def _given_cost(cost: Any) -> Any:
 
 def _read_signal(objective: Objective, signal: Any) -> list[int] | None:
     if signal is None:
-        return objective.roles.declared if objective.roles else None  # type: ignore[no-any-return]
+        return objective.roles.declared if objective.roles else None
     names = [signal] if isinstance(signal, str) else signal
     if not isinstance(names, Collection) or isinstance(names, Mapping):
         raise TypeError(f"signal must be a parameter's name or a list of names, not {signal!r}")

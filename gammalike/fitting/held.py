@@ -11,13 +11,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gammalike.fitting.minima import Minima
 from gammalike.fitting.minimize import minimize
-from gammalike.fitting.objective import Minima, Objective, moved
+from gammalike.fitting.objective import Objective
 from gammalike.fitting.parts import Part
 from gammalike.fitting.result import Fit
 from gammalike.fitting.steps import guessed
 from gammalike.laws import Arrays, FittedLaw, Term
-from gammalike.numerics.arrays import Args, Array
+from gammalike.numerics.arrays import Args, Array, moved
 from gammalike.numerics.crossing import diverges
 
 _FIRST_WIDTH = 0.1  # of the penalty, in the function's errors
@@ -61,7 +62,7 @@ class Held(ABC):
 
     def start(self, x: Array, values: Array) -> Array:
         """Return rows from which to minimise at these values."""
-        return moved(x, self.positions, values[: len(self.positions)])  # type: ignore[no-any-return]
+        return moved(x, self.positions, values[: len(self.positions)])
 
     def minimum(self, objective: Objective, x: Array, values: Array) -> Minima:
         """Return the minima at these values that some starts lead to."""
@@ -166,7 +167,7 @@ class Derived(Held):
         return np.reshape(values, (1, *x.shape[1:]))
 
     def start(self, x: Array, values: Array) -> Array:
-        """Return the rows. A best fit at which it is flat gives way to a point on the right side."""
+        """Return the rows. A best fit at which it is flat gives way to a point nearby."""
         if not self._is_flat:
             return x
         best = self._function.x
@@ -175,7 +176,7 @@ class Derived(Held):
         ]
         near = self._objective.clip(np.transpose([self._generic, *mirrored]))
         nearest = np.abs(self.of(near).T - values).argmin(axis=0)
-        return np.where(np.all(x.T == best, axis=1), near[:, nearest], x)
+        return np.where(np.all(x == best[:, None], axis=0), near[:, nearest], x)
 
     def objective_at(self, objective: Objective, values: Array) -> Objective:
         """Return the objective with a penalty that holds the function roughly."""

@@ -15,14 +15,14 @@ import numpy as np
 from gammalike.fitting.amounts import Amount
 from gammalike.fitting.edges import edge_error, is_undefined, overflows
 from gammalike.fitting.held import Derived, Held, Parameters
+from gammalike.fitting.minima import Minima
 from gammalike.fitting.minimize import minimize
-from gammalike.fitting.objective import Minima, moved
 from gammalike.fitting.profile import Profile
 from gammalike.fitting.result import Fit
 from gammalike.fitting.search import LOWER
 from gammalike.fitting.signal import Change, Signal, expected_data
 from gammalike.inputs.checks import Numbers
-from gammalike.numerics.arrays import Array
+from gammalike.numerics.arrays import Array, moved
 from gammalike.numerics.crossing import crossing
 
 Excess = Callable[[Any], Any]
@@ -128,7 +128,7 @@ class Likelihood:
             ):
                 self.profile.follow(others[k].x)
                 if excess(values[k]) < 0:
-                    return values[k]
+                    return float(values[k])
         return None
 
     def _level(self, excess: Excess, end: float) -> float:
@@ -151,7 +151,7 @@ class Likelihood:
     def _crossing(
         self, excess: Excess, side: int, start: Any, at_start: Any, bound: float
     ) -> Array:
-        """Walk in the amount if the quantity is an amplitude, and only as far as a shape changes."""
+        """Walk in the amount of an amplitude, and for a shape only as far as it changes."""
         form, least, most = self._form
         way = side * (-1 if form.off == np.inf else 1)
         last = most if way > 0 else least
@@ -224,7 +224,7 @@ class Likelihood:
         return reached if (reached - end) / step < 0 else None
 
     def _may_be_absent(self, sigmas: float) -> bool:
-        """Whether the data allow the component of a shape parameter to be off, whatever its shape."""
+        """Whether the data allow the component of a shape parameter to be off altogether."""
         (j,) = self.held.positions
         near = sorted({i for part in self.objective.parts_with([j]) for i in part.at if i != j})
         roles = self.objective.roles
@@ -257,7 +257,7 @@ class Likelihood:
         """The amount in which to walk. One that passes a pole or 0 would not be monotonic."""
         form = self.objective.probe.amounts.get([*self.held.positions, -1][0], Amount())
         low, high = self._limits
-        is_monotonic = np.isinf(form.off) and not form.has_pole or low >= 0
+        is_monotonic = (np.isinf(form.off) and not form.has_pole) or low >= 0
         return (form if is_monotonic else Amount()).within(low, high)
 
     def _width(self, form: Amount) -> Any:
@@ -307,13 +307,13 @@ class Likelihood:
         """
         if not self.is_counted:
             return np.inf
-        return self._out(self.signal.counts(self._amplitude_for(value)))  # type: ignore[no-any-return]
+        return self._out(self.signal.counts(self._amplitude_for(value)))
 
     def uncounted_rise(self, value: Any) -> Numbers:
         """Return the rise of the terms that measure the signal without counting it."""
         if self.amplitude is None:
             return 0.0
-        return self._out(self.signal.uncounted_rise(self._amplitude_for(value)))  # type: ignore[no-any-return]
+        return self._out(self.signal.uncounted_rise(self._amplitude_for(value)))
 
     def value_with(self, counts: float) -> float:
         """Return the value that stands for so many signal counts, for one set of data."""

@@ -10,10 +10,11 @@ import numpy as np
 from iminuit import Minuit
 
 from gammalike.fitting.edges import edge_near
-from gammalike.fitting.objective import Minima, Objective, Point, moved
+from gammalike.fitting.minima import Minima, Point
+from gammalike.fitting.objective import Objective
 from gammalike.fitting.parts import tried
 from gammalike.fitting.steps import step_sizes
-from gammalike.numerics.arrays import Array, Mask
+from gammalike.numerics.arrays import Array, Mask, moved
 
 _NEAR_LIMIT = 1e3
 """Limits more errors away than this are kept from Minuit, whose transform would lose digits."""
@@ -42,7 +43,7 @@ def migrad(objective: Objective, start: Point) -> Minima:
         scaled = _Scaled(objective, point)
         point, is_valid = scaled.minimum()
         has_met_edge |= scaled.has_met_edge
-        is_near = np.all(np.abs(point.x - before.x) < _FAR * point.steps, where=objective.free)
+        is_near = all((np.abs(point.x - before.x) < _FAR * point.steps)[objective.free])
         is_settled = (is_valid and is_near) or before.value - point.value < _PROGRESS
         if is_settled and is_near:
             break

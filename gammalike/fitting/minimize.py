@@ -1,6 +1,8 @@
-"""The local minimiser: Levenberg-Marquardt, then a barrier, then MIGRAD for the rows that are left."""
+"""The local minimiser: Levenberg-Marquardt, and for rows that stall a barrier, then MIGRAD."""
 
 from __future__ import annotations
+
+from typing import Any
 
 import numpy as np
 
@@ -8,9 +10,10 @@ from gammalike.fitting.barrier import has_empty_bins, within_barrier
 from gammalike.fitting.coordinates import Amounts
 from gammalike.fitting.descent import TOLERANCE, descend
 from gammalike.fitting.migrad import migrad
-from gammalike.fitting.objective import Minima, Objective, moved
+from gammalike.fitting.minima import Minima
+from gammalike.fitting.objective import Objective
 from gammalike.fitting.projection import projected
-from gammalike.numerics.arrays import Array
+from gammalike.numerics.arrays import Array, moved
 
 _SHIFTS = np.outer(4.0 ** np.arange(8), [1, -1]).ravel()  # in errors, to make a start possible
 _BARRIER_HEIGHT = 1e-4  # by which a minimum within the barrier may lie above the true one
@@ -20,15 +23,18 @@ def minimize(objective: Objective, x: Array, tolerance: float = TOLERANCE) -> Mi
     """Return the minimum that each row leads to."""
     amounts = Amounts(objective)
     objective, x = amounts.objective, amounts.of(x)
-    found = descend(objective, x, tolerance) if objective.has_law else unmoved(objective, x)
+    found = descended(objective, x, tolerance=tolerance)
     rows = np.flatnonzero(np.isinf(found.value) & objective.free.any())
     if rows.size:
-        x[:, rows] = _possible(objective.take(rows), x[:, rows])
-        again = objective.take(rows), x[:, rows]
-        found = found.replacing(
-            rows, descend(*again, tolerance) if objective.has_law else unmoved(*again)
-        )
+        impossible = objective.take(rows)
+        x[:, rows] = _possible(impossible, x[:, rows])
+        found = found.replacing(rows, descended(impossible, x[:, rows], tolerance=tolerance))
     return amounts.minima_back(finished(objective, x, found))
+
+
+def descended(objective: Objective, x: Array, **options: Any) -> Minima:
+    """Return where `descend` leads. Without a law, the rows stay where they are for MIGRAD."""
+    return descend(objective, x, **options) if objective.has_law else unmoved(objective, x)
 
 
 def unmoved(objective: Objective, x: Array) -> Minima:
@@ -52,7 +58,7 @@ def finished(objective: Objective, start: Array, found: Minima) -> Minima:
 
 
 def _possible(objective: Objective, x: Array) -> Array:
-    """Return rows of finite cost, if solving for the amplitudes or moving one parameter gives any."""
+    """Seek rows of finite cost, by solving for the amplitudes or moving one parameter."""
     best = projected(objective, x)
     lowest = objective.values(best)
     for shift in _SHIFTS:

@@ -25,7 +25,7 @@ from gammalike.fitting.amounts import Amount
 from gammalike.fitting.parts import NO_LAW, Part, parts_of, tried
 from gammalike.inputs import checks
 from gammalike.inputs.units import base_units
-from gammalike.numerics.arrays import Args, Array, Mask
+from gammalike.numerics.arrays import Args, Array, Mask, moved
 from gammalike.numerics.quadrature import Survey, surveying
 from gammalike.stats.measurements import Measurement
 
@@ -40,67 +40,6 @@ class FitError(RuntimeError):
     Traceback (most recent call last):
     gammalike.fitting.objective.FitError: no minimum was found; ...
     """
-
-
-class Point(NamedTuple):
-    """Parameter values with their cost.
-
-    Each of ``steps`` raises the cost by about 1 with the other parameters held. It is infinite for
-    a parameter without effect.
-    """
-
-    x: Array
-    value: float
-    steps: Array
-
-
-class Minima(NamedTuple):
-    """A `Point` for each row, and whether it is a minimum. Rows run along the last axis."""
-
-    x: Array
-    value: Array
-    steps: Array
-    converged: Mask
-
-    @classmethod
-    def of(cls, *points: Point) -> Minima:
-        """Return minima that are known."""
-        x, value, steps = (np.array(part, float).T for part in zip(*points, strict=True))
-        return cls(x, value, steps, np.ones(len(points), bool))
-
-    @classmethod
-    def joined(cls, *several: Minima) -> Minima:
-        """Return the rows of all."""
-        return cls(*(np.concatenate(part, axis=-1) for part in zip(*several, strict=True)))
-
-    def point(self, row: int = 0) -> Point:
-        """Return one row."""
-        return Point(self.x[:, row].copy(), float(self.value[row]), self.steps[:, row].copy())
-
-    def take(self, rows: Any) -> Minima:
-        """Return some rows."""
-        return Minima(*(part[..., rows] for part in self))
-
-    def replacing(self, rows: Any, others: Minima) -> Minima:
-        """Return a copy with other minima at some rows."""
-        return Minima(*(moved(a, (..., rows), b) for a, b in zip(self, others, strict=True)))
-
-    def or_lower(self, others: Minima) -> Minima:
-        """Return the lower of two minima in each row."""
-        rows = others.value < self.value
-        return self.replacing(rows, others.take(rows))
-
-    @property
-    def sound_value(self) -> Array:
-        """The cost, which is NaN where a fit has failed."""
-        return np.where(self.converged, self.value, np.nan)
-
-
-def moved(x: Any, i: Any, value: Any) -> Any:
-    """Return a copy of ``x`` with other values at ``i``."""
-    x = x.copy()
-    x[i] = value
-    return x
 
 
 class Probe(NamedTuple):
@@ -194,7 +133,8 @@ class Objective:
         else:
             pieces = [Piece(replace(call, cost=cost).value, list(range(len(names))))]
             gradient = call.gradient if callable(call.grad) else None
-        empty = cls(cost, pieces, (), names, *ranges.T, free, call.errordef, gradient)
+        lower, upper = ranges.T
+        empty = cls(cost, pieces, (), names, lower, upper, free, call.errordef, gradient)
         return replace(empty, parts=empty._parts(empty.plan))
 
     def on(self, cost: Cost | Sum) -> Objective:
@@ -309,12 +249,13 @@ class Objective:
 
     def on_bound(self, x: Array) -> Mask:
         """Return which free parameters lie on a bound, for one point or for rows."""
-        return np.asarray(self.free & ((x.T <= self.lower) | (x.T >= self.upper))).T
+        values = x.T
+        return np.asarray(self.free & ((values <= self.lower) | (values >= self.upper))).T
 
     @property
     def free_positions(self) -> list[int]:
         """The positions of the free parameters."""
-        return np.flatnonzero(self.free).tolist()  # type: ignore[no-any-return]
+        return np.flatnonzero(self.free).tolist()
 
     @property
     def has_range(self) -> Mask:
@@ -324,7 +265,8 @@ class Objective:
     @cached_property
     def is_solved(self) -> Mask:
         """Which parameters are the amplitudes that variable projection solves for."""
-        return self.free & moved(np.zeros(len(self.free), bool), list(self.probe.amounts), True)
+        is_amplitude: Mask = moved(np.zeros_like(self.free), list(self.probe.amounts), True)
+        return self.free & is_amplitude
 
     @cached_property
     def shapes(self) -> list[int]:
@@ -388,7 +330,7 @@ class Objective:
 
     def fixing(self, positions: Any) -> Objective:
         """Return the same objective with these parameters held fixed too."""
-        return replace(self, free=moved(self.free, list(positions), False))  # type: ignore[arg-type]
+        return replace(self, free=moved(self.free, list(positions), False))
 
     def limiting(self, i: int, low: float, high: float) -> Objective:
         """Return the same objective with other limits on one parameter."""

@@ -13,11 +13,11 @@ import numpy as np
 
 from gammalike.fitting.amounts import PROPORTIONAL, Amount, amount_of
 from gammalike.fitting.coordinates import Amounts
-from gammalike.fitting.objective import Objective, Probe, moved
+from gammalike.fitting.objective import Objective, Probe
 from gammalike.fitting.parts import NO_LAW
 from gammalike.fitting.projection import projected
 from gammalike.fitting.steps import guessed, step_sizes
-from gammalike.numerics.arrays import Array
+from gammalike.numerics.arrays import Array, moved
 from gammalike.numerics.quadrature import Survey, surveying
 
 _SWITCHED_ON = 3  # sigmas, to which a faint component is raised at the generic point

@@ -17,8 +17,9 @@ from gammalike.fitting.coordinates import Amounts
 from gammalike.fitting.edges import edge_error, edge_near, is_undefined, refuse_table_end
 from gammalike.fitting.fit import refit, relocated
 from gammalike.fitting.held import Held
+from gammalike.fitting.minima import Minima, Point
 from gammalike.fitting.minimize import minimize
-from gammalike.fitting.objective import FitError, Minima, Objective, Point
+from gammalike.fitting.objective import FitError, Objective
 from gammalike.fitting.projection import projected
 from gammalike.fitting.result import Fit
 from gammalike.fitting.search import LOWER, searched
@@ -171,9 +172,10 @@ class Profile:
 
     def unsettled(self) -> FitError:
         """Return the error for a profile that cannot be followed."""
+        loose = loose_names(self.objective.fixing(self.held.positions))
         return FitError(
             f"the profile of {self.held.name} does not settle, as other parameters run off or have "
-            f"too many minima; limit or fix {loose_names(self.objective.fixing(self.held.positions))}"
+            f"too many minima; limit or fix {loose}"
         )
 
     def _idle(self, x: Array) -> list[int]:
@@ -201,7 +203,7 @@ class Profile:
         return found
 
     def _nearest(self, values: Array, rows: Any) -> Any:
-        """Return the known minima to start from. One that lies farther out may have lost the valley."""
+        """Return the known minima to start from. One farther out may have lost the valley."""
         if self.has_rows:
             return rows
         widths = self.held.widths[:, None]
@@ -223,9 +225,7 @@ class Profile:
             return x
         value = held.values(x)
         best = self.best.value[rows]
-        widths = np.broadcast_to(self.held.widths.reshape(len(shift), -1), self.at_best.shape)[
-            :, rows
-        ]
+        widths = self.held.widths[:, None]
         sigmas = np.sqrt(np.maximum(self._known.value[nearest] - best, 0.0)) + _SLACK
         if np.all(value < best + (sigmas + np.linalg.norm(shift / widths, axis=0)) ** 2):
             return x

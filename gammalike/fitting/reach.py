@@ -8,7 +8,8 @@ from gammalike.cost.adapters.base import Adapter
 from gammalike.cost.adapters.histograms import ExtendedHistogram
 from gammalike.cost.adapters.unbinned import EventList
 from gammalike.cost.events import EventCost
-from gammalike.fitting.objective import Objective, Point
+from gammalike.fitting.minima import Point
+from gammalike.fitting.objective import Objective
 from gammalike.fitting.probing import probed
 from gammalike.fitting.roles import Roles
 from gammalike.numerics.arrays import Args

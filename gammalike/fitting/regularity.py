@@ -13,10 +13,11 @@ from gammalike.cost.event_laws import EventLaw
 from gammalike.fitting.bank import FEW_EVENTS, Bank
 from gammalike.fitting.derivatives import changes, scoring, varied, whitened
 from gammalike.fitting.descent import forward_steps
-from gammalike.fitting.objective import Minima, Objective, Point, moved
+from gammalike.fitting.minima import Minima, Point
+from gammalike.fitting.objective import Objective
 from gammalike.fitting.projection import projected
 from gammalike.laws import FittedLaw
-from gammalike.numerics.arrays import Array
+from gammalike.numerics.arrays import Array, moved
 
 DETECTION = 25.0
 """The TS of 5 sigma, beyond which a feature is not put down to chance."""
@@ -65,7 +66,7 @@ def in_doubt(objective: Objective, best: Point) -> list[int]:
     """Return the shape parameters that may have a lower minimum elsewhere.
 
     One cannot if the cost follows its errors out to 5 sigma, and then climbs by more than all that
-    is left to explain. That needs a cost with a known floor. A limited parameter is always in doubt.
+    is left to explain. That needs a cost with a known floor. One with a range is always in doubt.
     """
     is_regular = objective.free & ~objective.on_bound(best.x) & np.isfinite(best.steps)
     candidates = [j for j in objective.shapes if is_regular[j] and not objective.has_range[j]]

@@ -15,12 +15,13 @@ from gammalike.cost.adapters.convert import exported
 from gammalike.cost.base import Additive
 from gammalike.fitting.bank import Bank
 from gammalike.fitting.migrad import near_limits
+from gammalike.fitting.minima import Point
 from gammalike.fitting.minimize import minimize
-from gammalike.fitting.objective import Objective, Point, moved
+from gammalike.fitting.objective import Objective
 from gammalike.fitting.values import Values
 from gammalike.inputs import checks
 from gammalike.inputs.checks import Numbers
-from gammalike.numerics.arrays import Array
+from gammalike.numerics.arrays import Array, moved
 from gammalike.results import Rows, Table, result, show
 
 
@@ -215,7 +216,8 @@ class Fit(Table):
 
     def _title(self) -> str:
         dof = f" for {self.ndof:g} degrees of freedom" if np.isfinite(self.ndof) else ""
-        return f"Maximum-likelihood fit: cost {self.fval:.3f}{dof}{'' if self.search else ' (search=False)'}"
+        search = "" if self.search else " (search=False)"
+        return f"Maximum-likelihood fit: cost {self.fval:.3f}{dof}{search}"
 
     def _rows(self) -> Rows:
         units = self.units

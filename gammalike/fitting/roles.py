@@ -15,10 +15,10 @@ import numpy as np
 from gammalike.cost.adapters.base import Adapter
 from gammalike.cost.pieces import Piece
 from gammalike.fitting.amounts import NO_AMOUNT, PROPORTIONAL, Amount, Exponential
-from gammalike.fitting.objective import Objective, moved
+from gammalike.fitting.objective import Objective
 from gammalike.fitting.parts import tried
 from gammalike.fitting.probing import form_of, plain_step, remembering
-from gammalike.numerics.arrays import Args, Array
+from gammalike.numerics.arrays import Args, Array, moved
 
 _ROUNDING = 1e-10
 _LEAST_UNREACHED = 0.1  # of the data; a smooth minimum is level over far less
@@ -181,7 +181,7 @@ class Roles:
         return role if role.adds_counts else replace(role, is_share=self._is_share(i, role))
 
     def _other(self, i: int, role: Role) -> Role:
-        """Return the role of what is no amplitude, but may switch others off as an optical depth does."""
+        """Return the role of what is no amplitude, but may switch others off all the same."""
         objective, x = self._objective, self._x
         view = remembering(partial(self._view, i, None), x, i)
         for side, bound in ((-1, objective.lower[i]), (1, objective.upper[i])):

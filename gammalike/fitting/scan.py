@@ -6,15 +6,17 @@ not as it predicted, as with few counts or a strong source, the grid is evaluate
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from gammalike.fitting.bank import Grid
-from gammalike.fitting.objective import Minima, Objective, moved
+from gammalike.fitting.minima import Minima
+from gammalike.fitting.objective import Objective
 from gammalike.fitting.projection import projected
 from gammalike.fitting.templates import Templates
-from gammalike.numerics.arrays import Array
+from gammalike.numerics.arrays import Array, Mask, moved
 
 _STARTS_PER_AXIS = 5
 _ROUGHNESS = 0.3  # of the grid's depth for each axis, by which a start may lie above its minimum
@@ -22,6 +24,7 @@ _MISFIT = 0.1  # of that depth, up to which the filter is trusted
 _WORK = 1e6  # in bins, for evaluating the grids of all rows outright ...
 _FEWEST_POINTS = 64  # ... but for each at least so many points
 _SHORT_GRID = 8  # points, which take no longer to evaluate than one descent
+_SAMPLE = 16  # grid points that tell its depth
 _COSTS = 2**17  # of the rows that are ranked at a time
 
 
@@ -49,66 +52,90 @@ class Scan:
         """Return where rows lie in the grid, counted in its steps along each axis."""
         return np.array([np.interp(x[j], v, np.arange(len(v))) for j, v in self.grid.items()])
 
+    def are_same(self, x: Array, other: Array, cells: float) -> Mask:
+        """Return which rows are within so many cells of others, along every axis."""
+        return np.asarray(np.abs(self.cells(x) - self.cells(other)).max(axis=0) <= cells)
+
+    def are_lowest_in_cell(self, rows: Any, minima: Minima) -> Mask:
+        """Return which minima have no lower one of the same row at the same grid point."""
+        cell = np.ravel_multi_index(self.cells(minima.x).round().astype(int), self._shape)
+        return np.asarray(ranks(rows * np.prod(self._shape) + cell, minima.value) == 0)
+
     def _starts(
         self, objective: Objective, x: Array, margin: float, all_rows: int
     ) -> tuple[Any, Minima]:
+        """Return the filter's dips, or the true ones in the rows for which the filter fails."""
         costs, amplitudes = self.templates.costs(objective, x.shape[1])
+        place = partial(self._place, objective, x, amplitudes)
+        rows, points = self._dips(costs, margin)
+        starts = _unfitted(objective.take(rows), place(rows, points))
+        depth = _depths(costs)
+        is_off = ~(np.abs(starts.value - costs[rows, points]) < _MISFIT * (depth[rows] + 1))
+        is_misled = moved(~np.isfinite(depth), rows[is_off], True) | (costs.shape[1] <= _SHORT_GRID)
+        if not is_misled.any():
+            return rows, starts
 
-        def place(rows: Any, points: Any) -> Array:
-            starts = moved(
-                x[:, rows], list(self.grid), self.templates.points[list(self.grid)][:, points]
-            )
-            starts[self.templates.owners] = amplitudes[:, rows, points]
-            return objective.clip(starts)
+        misled = np.flatnonzero(is_misled)
+        work = all_rows * sum(part.work for part in objective.parts)
+        size = int(max(_WORK / work / (1 + objective.is_solved.sum()), _FEWEST_POINTS))
+        tried = np.argsort(costs[misled], axis=1)[:, :size]
+        own = np.repeat(misled, tried.shape[1])
+        each = objective.take(own)
+        solved = projected(each, place(own, tried.ravel()), x[:, own], tolerance=0.01)
+        found, chosen = self._dips_among(_unfitted(each, solved), tried, margin)
+        is_kept = ~is_misled[rows]
+        return np.r_[rows[is_kept], misled[found]], Minima.joined(starts.take(is_kept), chosen)
 
-        rows, points, depth = self._dips(costs, margin)
-        starts = place(rows, points)
-        values = objective.take(rows).values(starts)
-        is_off = ~(np.abs(values - costs[rows, points]) < _MISFIT * (depth[rows] + 1))
-        is_short = costs.shape[1] <= _SHORT_GRID
-        misled = np.union1d(rows[is_off], np.flatnonzero(~np.isfinite(depth) | is_short))
-        if misled.size:
-            size = _WORK / all_rows / sum(part.work for part in objective.parts)
-            size = int(max(size / (1 + objective.is_solved.sum()), _FEWEST_POINTS))
-            tried = np.argsort(costs[misled], axis=1)[:, :size]
-            own = np.repeat(misled, tried.shape[1])
-            each = objective.take(own)
-            solved = projected(each, place(own, tried.ravel()), x[:, own], tolerance=0.01)
-            exact = np.full((len(misled), costs.shape[1]), np.inf)
-            np.put_along_axis(exact, tried, each.values(solved).reshape(tried.shape), axis=1)
-            column = np.zeros(exact.shape, int)
-            np.put_along_axis(column, tried, np.arange(tried.size).reshape(tried.shape), axis=1)
-            dips = self._dips(exact, margin)[:2]
-            is_kept = ~np.isin(rows, misled)
-            rows = np.r_[rows[is_kept], misled[dips[0]]]
-            starts = np.hstack([starts[:, is_kept], solved[:, column[dips]]])
-            values = np.r_[values[is_kept], exact[dips]]
-        return rows, Minima(starts, values, np.nan * starts, np.zeros(len(rows), bool))
+    def _place(
+        self, objective: Objective, x: Array, amplitudes: Array, rows: Any, points: Any
+    ) -> Array:
+        """Return some rows at a grid point each, with the filter's amplitudes."""
+        shapes = list(self.grid)
+        starts = moved(x[:, rows], shapes, self.templates.points[shapes][:, points])
+        starts[self.templates.owners] = amplitudes[:, rows, points]
+        return objective.clip(starts)
 
-    def _dips(self, costs: Array, margin: float) -> tuple[Any, Any, Array]:
-        """Return the rows and points of the lowest local minima, and each row's depth."""
-        grid = costs.reshape(-1, *self._shape)
-        is_dip = np.isfinite(grid)
-        is_sloping = np.full(grid.shape, costs.shape[1] == 1)
-        for axis in range(1, grid.ndim):
-            own, dip, sloping = (np.moveaxis(a, axis, 0) for a in (grid, is_dip, is_sloping))
-            rises, falls = own[1:] > own[:-1], own[1:] < own[:-1]
-            dip[1:] &= ~rises
-            dip[:-1] &= ~falls
-            sloping[1:] |= falls
-            sloping[:-1] |= rises
-        rows, points = np.nonzero((is_dip & is_sloping).reshape(costs.shape))
-        lowest = costs.min(axis=1)
-        some = costs[:, :: costs.shape[1] // 16 + 1]
-        usual = np.sort(some, axis=1)[
-            np.arange(len(costs)), np.isfinite(some).sum(axis=1) * 2 // 3 - 1
-        ]
-        depth = np.where(np.isfinite(usual), usual, lowest) - lowest
-        slack = margin + _ROUGHNESS * len(self._shape) * depth
-        is_low = costs[rows, points] <= (lowest + slack)[rows]
-        rows, points = rows[is_low], points[is_low]
-        kept = ranks(rows, costs[rows, points]) < _STARTS_PER_AXIS * len(self._shape)
-        return rows[kept], points[kept], depth
+    def _dips_among(self, evaluated: Minima, points: Any, margin: float) -> tuple[Any, Minima]:
+        """Return the dips among some grid points of each row, as evaluated in that order."""
+        columns = np.full((len(points), int(np.prod(self._shape))), -1)
+        np.put_along_axis(columns, points, np.arange(points.size).reshape(points.shape), axis=1)
+        dips = self._dips(np.where(columns < 0, np.inf, evaluated.value[columns]), margin)
+        return dips[0], evaluated.take(columns[dips])
+
+    def _dips(self, costs: Array, margin: float) -> tuple[Any, Any]:
+        """Return the rows and points of the lowest local minima."""
+        is_dip = _is_local_minimum(costs.reshape(-1, *self._shape)).reshape(costs.shape)
+        highest = costs.min(axis=1) + margin + _ROUGHNESS * len(self._shape) * _depths(costs)
+        rows, points = np.nonzero(is_dip & (costs <= highest[:, None]))
+        is_kept = ranks(rows, costs[rows, points]) < _STARTS_PER_AXIS * len(self._shape)
+        return rows[is_kept], points[is_kept]
+
+
+def _unfitted(objective: Objective, x: Array) -> Minima:
+    return Minima(x, objective.values(x), np.nan * x, np.zeros(x.shape[1], bool))
+
+
+def _is_local_minimum(grids: Array) -> Mask:
+    """Return the points with no lower neighbour and some higher one, for each row's grid."""
+    is_lowest = np.isfinite(grids)
+    is_sloping = np.full(grids.shape, grids[0].size == 1)
+    for axis in range(1, grids.ndim):
+        costs = np.moveaxis(grids, axis, 0)
+        lowest, sloping = np.moveaxis(is_lowest, axis, 0), np.moveaxis(is_sloping, axis, 0)
+        rises, falls = costs[1:] > costs[:-1], costs[1:] < costs[:-1]
+        lowest[1:] &= ~rises
+        lowest[:-1] &= ~falls
+        sloping[1:] |= falls
+        sloping[:-1] |= rises
+    return np.asarray(is_lowest & is_sloping)
+
+
+def _depths(costs: Array) -> Array:
+    """Return how far each row's lowest cost lies below two thirds of a sample of the others."""
+    sample = np.sort(costs[:, :: costs.shape[1] // _SAMPLE + 1], axis=1)
+    usual = sample[np.arange(len(costs)), np.isfinite(sample).sum(axis=1) * 2 // 3 - 1]
+    lowest = costs.min(axis=1)
+    return np.asarray(np.where(np.isfinite(usual), usual, lowest) - lowest)
 
 
 def ranks(rows: Any, values: Array) -> Any:

@@ -15,13 +15,13 @@ import numpy as np
 
 from gammalike.fitting.bank import Bank, Grid, Group
 from gammalike.fitting.coordinates import Amounts
-from gammalike.fitting.descent import descend
-from gammalike.fitting.minimize import finished, unmoved
-from gammalike.fitting.objective import Minima, Objective, Point, moved
+from gammalike.fitting.minima import Minima, Point
+from gammalike.fitting.minimize import descended, finished, unmoved
+from gammalike.fitting.objective import Objective
 from gammalike.fitting.projection import projected
 from gammalike.fitting.regularity import DETECTION, handicaps, in_doubt
 from gammalike.fitting.scan import Scan, ranks
-from gammalike.numerics.arrays import Array
+from gammalike.numerics.arrays import Array, Mask, moved
 
 LOWER = 1e-3
 """By how much a minimum must be lower than another to count as such."""
@@ -30,6 +30,7 @@ _FIRST_ROUNDS = 8  # of the descents from all starts
 _LATER_ROUNDS = 40  # of those that may still matter then
 _CLOSE = 0.5  # a descent that has stalled so little above the best may yet win
 _TIE = 1e-4  # within which the minimum nearer to the user's start wins
+_SAME_CELL = 0.3  # of a grid's step, within which a descent has only come back to the best
 _MOST_SWEEPS = 3
 
 
@@ -108,34 +109,26 @@ class Search:
     ) -> tuple[Any, Minima]:
         """Return where the dips of a grid lead in the parts that have its parameters."""
         best = run.best
-        x = self._base(best, group, objective.free)
         local = _about(objective, list(grid))
+        x = self._base(best, group, objective.free)
         scan = self._scan(local, x[:, 0], group, grid)
         at_best = local.values(best.x)
+        has_place: Any = np.isfinite(best.steps[list(grid)]).all(axis=0)
+
+        def is_new(rows: Any, found: Minima, cells: float) -> Mask:
+            is_best = has_place[rows] & scan.are_same(found.x, best.x[:, rows], cells)
+            return np.asarray(~is_best | (found.value < at_best[rows] - _TIE))
+
         rows, starts = scan.starts(local, x, self._margin)
-        has_effect = np.isfinite(best.steps[list(grid)]).all(axis=0)
-
-        def is_new(rows: Any, found: Minima, cells: float) -> Any:
-            distance = np.abs(scan.cells(found.x) - scan.cells(best.x[:, rows])).max(axis=0)
-            return (distance > cells) | (found.value < at_best[rows] - _TIE) | ~has_effect[rows]
-
-        kept = is_new(rows, starts, cells=1) | (len(grid) > 1)
-        rows, x = rows[kept], starts.x[:, kept]
-        local = local.take(rows)
-        found = descend(local, x, rounds=_FIRST_ROUNDS) if local.has_law else unmoved(local, x)
-        value = np.where(np.isfinite(at_best), best.value - at_best, 0.0)[rows] + found.value
-        lowest = best.value.copy()
-        np.minimum.at(lowest, rows, value)
-        margin = np.where(run.may_be_irregular(found), DETECTION, self._margin)
-        np.maximum.at(worst := np.zeros(len(lowest)), rows, margin)
-        worst = np.maximum(worst, np.where(run.handicap > 0, np.inf, self._margin))
-        cell = np.ravel_multi_index(
-            scan.cells(found.x).round().astype(int), tuple(map(len, grid.values()))
-        )
-        kept = is_new(rows, found, cells=0.3) & (value < (lowest + worst)[rows])
-        kept &= ranks(rows * scan.templates.points.shape[1] + cell, value) == 0
+        # In several dimensions, a neighbouring grid point may well lie in another valley.
+        is_kept = is_new(rows, starts, cells=1) | (len(grid) > 1)
+        rows = rows[is_kept]
+        found = descended(local.take(rows), starts.x[:, is_kept], rounds=_FIRST_ROUNDS)
+        of_other_parts = np.where(np.isfinite(at_best), best.value - at_best, 0.0)
+        is_kept = run.may_matter(rows, found, found.value + of_other_parts[rows], self._margin)
+        is_kept &= is_new(rows, found, _SAME_CELL) & scan.are_lowest_in_cell(rows, found)
         is_whole = objective is run.objective and len(local.parts) == len(objective.parts)
-        return rows[kept], found._replace(converged=found.converged & is_whole).take(kept)
+        return rows[is_kept], found._replace(converged=found.converged & is_whole).take(is_kept)
 
     def _base(self, best: Minima, group: Group, free: Any) -> Array:
         """Return the best rows, with a component that has lost its shape back at the start."""
@@ -156,9 +149,9 @@ class Search:
             expected, truth = self._expected
             amounts = Amounts(expected)
             truth = amounts.of(truth)
-            others = [j for j in group.shapes if local.free[j]]
-            is_off = not np.any(truth[group.owners]) and not group.owners
-            truth = moved(truth, others, x[others]) if is_off else truth
+            if not group.owners:  # with no amplitude to solve for, the truth may show no shape
+                shapes = [j for j in group.shapes if local.free[j]]
+                truth = moved(truth, shapes, x[shapes])
             self._scans[tuple(grid)] = Scan(
                 _about(amounts.objective, list(grid)), truth, grid, owners
             )
@@ -200,30 +193,42 @@ class _Run:
         self.handicap = handicaps(bank, objective, own, self._shapes)
         self.found = Found(np.arange(len(own.value)), own, self.handicap)
 
-    def may_be_irregular(self, minima: Minima) -> Any:
-        """Return which rows would have a handicap."""
-        return handicaps(self._bank, self.objective, minima, self._shapes) > 0
+    def may_matter(self, rows: Any, found: Minima, values: Array, margin: float) -> Mask:
+        """Return which points, with these whole costs, come within a margin of their row's lowest.
+
+        The margin is wider in a row whose lowest point may yet be passed over.
+        """
+        lowest = self.best.value.copy()
+        np.minimum.at(lowest, rows, values)
+        margins = np.where(self.handicap > 0, np.inf, margin)
+        np.maximum.at(margins, rows[self._handicaps(found) > 0], DETECTION)
+        return np.asarray(values < (lowest + margins)[rows])
+
+    def _handicaps(self, minima: Minima) -> Array:
+        return handicaps(self._bank, self.objective, minima, self._shapes)
+
+    def _followed(self, rows: Any, starts: Minima) -> Minima:
+        """Descend from starts. Only a regular one that may win is worth the slower means."""
+        going = np.flatnonzero(~starts.converged)
+        if not going.size:
+            return starts
+        rows, x = rows[going], starts.x[:, going]
+        objective = self.objective.take(rows)
+        ends = descended(objective, x, rounds=_LATER_ROUNDS)
+        may_win = (ends.value < self.best.value[rows] + _CLOSE) | (not objective.has_law)
+        slow = np.flatnonzero(~ends.converged & may_win & (self._handicaps(ends) == 0))
+        ends = ends.replacing(slow, finished(objective.take(slow), x[:, slow], ends.take(slow)))
+        return starts.replacing(going, ends)
 
     def add(self, rows: Any, starts: Minima) -> None:
         """Follow starts to their minima, and choose the best again."""
         if not rows.size:
             return
-        objective = self.objective.take(rows)
-        found = starts
-        going = np.flatnonzero(~starts.converged)
-        if going.size:
-            again = objective.take(going), starts.x[:, going]
-            ends = descend(*again, rounds=_LATER_ROUNDS) if objective.has_law else unmoved(*again)
-            found = found.replacing(going, ends)
-            may_win = (ends.value < self.best.value[rows[going]] + _CLOSE) | (not objective.has_law)
-            slow = going[~ends.converged & may_win & ~self.may_be_irregular(ends)]
-            found = found.replacing(
-                slow, finished(objective.take(slow), starts.x[:, slow], found.take(slow))
-            )
-        handicap = handicaps(self._bank, objective, found, self._shapes)
-        is_kept = np.isfinite(found.value) & (
-            found.converged | (found.value > self.best.value[rows])
-        )
+        found = self._followed(rows, starts)
+        handicap = self._handicaps(found)
+        # A higher point that is no minimum still shows what else the data allow.
+        is_higher = found.value > self.best.value[rows]
+        is_kept = np.isfinite(found.value) & (found.converged | is_higher)
         self.found = Found(
             np.r_[self.found.rows, rows[is_kept]],
             Minima.joined(self.found.minima, found.take(is_kept)),
@@ -233,7 +238,7 @@ class _Run:
         self.best, self.handicap = self.found.minima.take(chosen), self.found.handicap[chosen]
 
     def _choice(self) -> Any:
-        """Return each row's lowest minimum, of those that no regular one beats by their handicap."""
+        """Return each row's lowest minimum that no regular one beats, given its handicap."""
         rows, minima, handicap = self.found
         size = len(self.best.value)
         is_own = np.arange(len(rows)) < size
@@ -247,10 +252,8 @@ class _Run:
         regular = np.full(size, np.inf)
         np.minimum.at(regular, rows[is_regular], value[is_regular])
         value = np.where((handicap > 0) & (regular[rows] < value + handicap), np.inf, value)
-        probe, shapes = self._bank.objective.probe, self._shapes
-        distance = np.abs((minima.x[shapes].T - probe.generic[shapes]) / probe.reach[shapes]).sum(
-            axis=1
-        )
+        probe = self._bank.objective.probe
+        distance = np.abs((minima.x.T - probe.generic) / probe.reach)[:, self._shapes].sum(axis=1)
         tie = _TIE + 3 * probe.noise
         value = value + np.where(is_own, -tie, tie * distance / (1 + distance))
         chosen = np.flatnonzero(ranks(rows, value) == 0)
@@ -258,7 +261,7 @@ class _Run:
 
 
 def _about(objective: Objective, shapes: list[int]) -> Objective:
-    """Return the parts that have some parameters, with only those free that belong to them alone."""
+    """Return the parts that have some parameters, with only their very own parameters free."""
     own = objective.parts_with(shapes)
     apart = [part for part in objective.parts if part not in own and len(part.at) > 1]
     is_local = np.zeros(len(objective.free), bool)

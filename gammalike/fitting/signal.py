@@ -1,4 +1,4 @@
-"""The counts of one signal, and the same objective for other counts: changed ones, or expected ones."""
+"""The counts of one signal, and the same objective for changed or for expected counts."""
 
 from __future__ import annotations
 
@@ -12,10 +12,10 @@ from gammalike.cost.event_laws import EVENTS, Coupled, EventLaw
 from gammalike.cost.events import with_total
 from gammalike.cost.simulation import redraw
 from gammalike.fitting.amounts import Amount
-from gammalike.fitting.objective import Objective, moved
+from gammalike.fitting.objective import Objective
 from gammalike.fitting.parts import Part, tried
 from gammalike.laws import Arrays, FittedLaw, Term
-from gammalike.numerics.arrays import Args, Array
+from gammalike.numerics.arrays import Args, Array, moved
 from gammalike.numerics.crossing import crossing
 
 
@@ -101,15 +101,17 @@ class Signal:
 
     def recounted(self, x: Array, change: Change) -> Objective:
         """Return the objective for changed counts, given each row's parameters under test."""
-        places = {part: self._as_counts(part, x, change.adds) for part in self._parts}
-        # The lists of one cost share their places.
-        by_piece = {id(part.piece or part): part for part, own in places.items() if own is not None}
-        counted = {part: places[part] for part in self._parts if places[part] is not None}
-        counted = {p: own for p, own in counted.items() if own is p or p in by_piece.values()}
-        new_data = change.new_data([self._counted(own, x) for own in counted.values()])  # type: ignore[arg-type]
+        counted: dict[Part, Part] = {}
+        for part in self._parts:
+            # The lists of events in one cost share their places, which must change only once.
+            is_repeat = isinstance(part.term.law, FittedLaw) and any(
+                part.piece is other.piece for other in counted
+            )
+            if not is_repeat and (own := self._as_counts(part, x, change.adds)):
+                counted[part] = own
+        new_data = change.new_data([self._counted(own, x) for own in counted.values()])
         parts = list(self._objective.parts)
         for (part, own), data in zip(counted.items(), new_data, strict=True):
-            assert own is not None
             if own is part:
                 rows = np.broadcast_arrays(*data)
                 parts[parts.index(part)] = part.with_data(tuple(rows))
@@ -128,12 +130,8 @@ class Signal:
                 return None
             part = Part(term, part.at)
         law = part.term.law
-        # With a fixed total, the events must be a share.
-        return (
-            part
-            if law.counts_events or (self._role.is_share and isinstance(law, Coupled))
-            else None
-        )
+        is_counted_share = self._role.is_share and isinstance(law, Coupled)
+        return part if law.counts_events or is_counted_share else None
 
     def _counted(self, part: Part, x: Array) -> Counted:
         law, data, prediction = part.term.law, part.term.data, part.predict(x[part.at])

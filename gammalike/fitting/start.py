@@ -10,9 +10,10 @@ from gammalike.cost.adapters.unbinned import EventList
 from gammalike.cost.pieces import Piece
 from gammalike.cost.sum import Sum
 from gammalike.fitting.migrad import migrad
-from gammalike.fitting.objective import Objective, Point, Probe, moved
+from gammalike.fitting.minima import Point
+from gammalike.fitting.objective import Objective, Probe
 from gammalike.fitting.parts import parts_of
-from gammalike.numerics.arrays import Array
+from gammalike.numerics.arrays import Array, moved
 
 _OFF_BOUND = np.outer([1, -1], 10.0 ** np.arange(-40, 41, 2)).ravel()  # a bound shows no scale
 
@@ -23,7 +24,7 @@ def checked_start(objective: Objective, x: Array) -> tuple[Objective, Array]:
     if abs(value - again) > 1e-12 * abs(value):
         raise ValueError(
             f"the model is random: the cost is {value:.10g} and then {again:.10g} at the same "
-            "values. Give it a fixed seed or a fixed sample, so that it depends on its arguments alone"
+            "values. Give it a fixed seed or sample, so that it depends on its arguments alone"
         )
     if not np.isfinite(value):
         objective = _with_templates_at(objective, x)

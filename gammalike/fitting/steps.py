@@ -65,7 +65,8 @@ class _Bracket:
 
     def has_saturated(self, sigmas: Array) -> Mask:
         """Return whether a longer step has shown little more than the last."""
-        return (sigmas > 0) & (sigmas < np.minimum(1, 1.5 * self._shown)) & np.isinf(self._too_long)
+        is_level = (sigmas > 0) & (sigmas < np.minimum(1, 1.5 * self._shown))
+        return np.asarray(is_level & np.isinf(self._too_long))
 
     def add(self, steps: Array, sigmas: Array) -> None:
         """Narrow the bracket."""
@@ -79,7 +80,8 @@ class _Bracket:
         low, high = self.too_short, self._too_long
         rescaled = steps / np.select([sigmas == 0, sigmas < np.inf], [1 / _LEAP, sigmas], _LEAP)
         is_inside = (rescaled > _NEAR * low) & (rescaled < high / _NEAR)
-        return np.where(is_inside | (low == 0) | np.isinf(high), rescaled, np.sqrt(low * high))
+        is_open = (low == 0) | np.isinf(high)
+        return np.asarray(np.where(is_inside | is_open, rescaled, np.sqrt(low * high)))
 
 
 def _either_way(objective: Objective, x: Array, steps: Array, which: Mask) -> Array:

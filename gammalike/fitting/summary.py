@@ -12,7 +12,8 @@ from gammalike.fitting.bank import Bank
 from gammalike.fitting.coordinates import Amounts
 from gammalike.fitting.covariance import covariance_roots
 from gammalike.fitting.edges import edge_error, edge_near
-from gammalike.fitting.objective import Minima, Objective, Point
+from gammalike.fitting.minima import Minima, Point
+from gammalike.fitting.objective import Objective
 from gammalike.fitting.probing import generic_point
 from gammalike.fitting.result import Fit
 from gammalike.fitting.roles import Roles
@@ -33,7 +34,8 @@ def fit_at(
 ) -> Fit:
     """Return the result for one row."""
     best = _with_idle_at_start(objective, bank, best)
-    root, has_error = (part[..., 0] for part in errors_at(objective, best))
+    roots, have_errors = errors_at(objective, best)
+    root, has_error = roots[..., 0], have_errors[:, 0]
     best = _with_jumps(objective, best)
     point = best.point()
     if not has_error.any() and (i := edge_near(objective, point)) is not None:

@@ -15,9 +15,9 @@ import numpy as np
 from gammalike.fitting.bank import Grid
 from gammalike.fitting.derivatives import changes, varied, whitened
 from gammalike.fitting.descent import forward_steps
-from gammalike.fitting.objective import Objective, moved
+from gammalike.fitting.objective import Objective
 from gammalike.fitting.projection import linearised, origin_of
-from gammalike.numerics.arrays import Array, Mask
+from gammalike.numerics.arrays import Array, Mask, moved
 
 MOST_NUMBERS = 3e7
 """Grid points times bins, up to which templates are kept. That is 240 MB for each amplitude."""
@@ -30,7 +30,7 @@ _SINGULAR = 1e-10
 def points_of(grid: Grid, x: Array) -> Array:
     """Return a row for each point of a grid, with the other parameters from ``x``."""
     mesh = np.reshape(np.meshgrid(*grid.values(), indexing="ij"), (len(grid), -1))
-    return moved(np.repeat(x[:, None], mesh.shape[1], axis=1), list(grid), mesh)  # type: ignore[no-any-return]
+    return moved(np.repeat(x[:, None], mesh.shape[1], axis=1), list(grid), mesh)
 
 
 class _Block(NamedTuple):
@@ -68,7 +68,7 @@ class Templates:
         self._kept = list(self._blocks()) if is_kept else None
 
     def costs(self, objective: Objective, rows: int) -> tuple[Array, Array]:
-        """Return the costs, shaped (rows, points), and for each owner the amplitudes that give them."""
+        """Return the costs, shaped (rows, points), and the owners' amplitudes that give them."""
         residuals = self._residuals(objective, rows)
         at_reference = objective.values(np.repeat(self._reference, rows, axis=1))
         base = at_reference - np.square(residuals @ self._absorbed.T).sum(axis=1)
@@ -93,9 +93,10 @@ class Templates:
     def scores(self, objective: Objective, rows: int) -> Array:
         """Return the local significance of the first amplitude, or else of the whole change."""
         residuals = self._residuals(objective, rows)
-        shapes = [np.vstack([*b.templates[:1]] or b.rest) for b in self._kept or self._blocks()]
+        blocks = self._kept or self._blocks()
+        shapes = [block.templates[0] if self.owners.any() else block.rest for block in blocks]
         scores = [residuals @ shape.T / np.linalg.norm(shape, axis=1) for shape in shapes]
-        return np.nan_to_num(np.hstack(scores))
+        return np.asarray(np.nan_to_num(np.hstack(scores)))
 
     def with_signal(self, sigma: float) -> Array:
         """Return the grid points, with the first amplitude at about this local significance."""

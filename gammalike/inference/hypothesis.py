@@ -10,11 +10,12 @@ from iminuit import Minuit
 
 from gammalike.fitting.fit import as_fit
 from gammalike.fitting.held import Parameters
-from gammalike.fitting.objective import Point, moved
+from gammalike.fitting.minima import Point
 from gammalike.fitting.profile import Profile, from_lowest
 from gammalike.fitting.result import Fit
 from gammalike.fitting.search import LOWER
 from gammalike.fitting.steps import step_sizes
+from gammalike.numerics.arrays import moved
 
 _SAME_COST = 0.01  # within which a nested fit is recognised as the full one with values held
 

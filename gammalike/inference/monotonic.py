@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from gammalike.fitting.likelihood import Likelihood
-from gammalike.fitting.objective import FitError, moved
-from gammalike.numerics.arrays import Array
+from gammalike.fitting.objective import FitError
+from gammalike.numerics.arrays import Array, moved
 from gammalike.numerics.crossing import diverges
 
 _SHARES = np.r_[np.linspace(0, 1, 17)[:-1], 1 - np.geomspace(0.03, 1e-4, 3), 1]

@@ -12,14 +12,15 @@ from gammalike.cost.events import EventCost
 from gammalike.cost.pieces import Piece, piece_of
 from gammalike.cost.simulation import terms_of
 from gammalike.cost.sum import Sum
+from gammalike.fitting.minima import Point
 from gammalike.fitting.minimize import minimize
-from gammalike.fitting.objective import Objective, Point, moved
+from gammalike.fitting.objective import Objective
 from gammalike.fitting.parts import Part
 from gammalike.fitting.result import Fit
 from gammalike.fitting.search import Search
 from gammalike.fitting.steps import guessed
 from gammalike.laws import Arrays, Term
-from gammalike.numerics.arrays import Array
+from gammalike.numerics.arrays import Array, moved
 
 _REPRODUCED = 0.01  # the cost within which a model gives another's expected data
 _FAR = 3  # a step this many times a parameter's value shows it to be at 0 or at infinity

@@ -9,13 +9,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gammalike.fitting.fit import as_fit
-from gammalike.fitting.objective import moved
 from gammalike.fitting.result import Fit
 from gammalike.fitting.values import Values
 from gammalike.inputs import checks
 from gammalike.inputs.checks import Numbers, Seed
 from gammalike.inputs.model import as_floats
-from gammalike.numerics.arrays import Array
+from gammalike.numerics.arrays import Array, moved
 from gammalike.numerics.derivatives import directional_derivatives
 from gammalike.results import Result, Rows, result
 

@@ -13,13 +13,13 @@ import numpy as np
 from gammalike.fitting.fit import refit
 from gammalike.fitting.held import Derived, Held, Parameters
 from gammalike.fitting.likelihood import Likelihood
-from gammalike.fitting.objective import Objective, moved
+from gammalike.fitting.objective import Objective
 from gammalike.fitting.parts import tried
 from gammalike.fitting.result import Fit
 from gammalike.fitting.steps import guessed
 from gammalike.inference.propagate import of_parameters
 from gammalike.limits.method import Method
-from gammalike.numerics.arrays import Array
+from gammalike.numerics.arrays import Array, moved
 from gammalike.numerics.quadrature import Survey, surveying
 
 
@@ -167,7 +167,7 @@ def _one_number(call: Callable[[Array], Array], x: Array) -> float:
 
 def _where_defined(call: Callable[[Array], Array], x: Array) -> float:
     """Return a function at values that we chose, and NaN where it raises, as in dividing by 0."""
-    return float(tried(partial(_one_number, call), x, np.nan))  # type: ignore[arg-type]
+    return float(tried(partial(_one_number, call), x, np.nan))
 
 
 @np.errstate(all="ignore")

@@ -13,7 +13,7 @@ import numpy as np
 
 from gammalike.fitting.held import Parameters
 from gammalike.fitting.likelihood import Likelihood
-from gammalike.fitting.objective import Minima, Point
+from gammalike.fitting.minima import Minima, Point
 from gammalike.fitting.profile import Profile
 from gammalike.fitting.result import Fit
 from gammalike.numerics.arrays import Array
@@ -56,7 +56,7 @@ class _Slices(NamedTuple):
         return not (is_across and low - slack[1] <= value <= high + slack[1])
 
     def strays(self) -> tuple[Array, Array]:
-        """Return how far the edge may be from the sides at each inner slice, and the width there."""
+        """Return how far the edge may stray at each inner slice, and the width there."""
         x, y = self.places, self.ends
         share = (x[1:-1] - x[:-2]) / (x[2:] - x[:-2])
         # Two sides stray by a quarter of what one would in their place.
@@ -84,9 +84,10 @@ def outline(fit: Fit, positions: list[int], z: float, size: int) -> tuple[Array,
         tried.append((2 * is_cut + is_partial, across, slices, lost))
         if not is_cut and not is_partial:
             break
-    flaws, across, slices, lost = min(tried, key=lambda each: each[0], default=(3, 0, None, []))
-    if slices is None or flaws == 3:
+    usable = [each for each in tried if each[0] < 3]
+    if not usable:
         raise Untraceable
+    _, across, slices, lost = min(usable, key=lambda each: each[0])
     points = _ring(slices, ranges[across], ranges[sum(positions) - across])
     points = points if across == positions[0] else points[::-1, ::-1]
     return points, lost[0].x[positions] if lost else None
@@ -113,7 +114,7 @@ def _ring(slices: _Slices, across: _Range, along: _Range) -> Array:
         for inner, end in zip(own.inner, own.ends, strict=True):
             values[values == inner] = end
     points = np.column_stack([x, y])
-    return points[np.any(points != np.roll(points, 1, axis=0), axis=1)]
+    return np.asarray(points[np.any(points != np.roll(points, 1, axis=0), axis=1)])
 
 
 class _Slicer:
@@ -203,7 +204,8 @@ class _Slicer:
             return False
         edge = np.array([np.tile(slices.places, 2), slices.ends.ravel()])
         edge = edge[:, :: max(edge.shape[1] // _SEARCHED, 1)]
-        is_inside = np.all((edge.T > profile.held.lower) & (edge.T < profile.held.upper), axis=1)
+        low, high = profile.held.lower[:, None], profile.held.upper[:, None]
+        is_inside = np.all((edge > low) & (edge < high), axis=0)
         found = profile.lowest(edge[:, is_inside])
         is_lower = profile.rise(found) < self._z**2 - _OUTSIDE
         self._valleys += list(found.x[:, is_lower].T)

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 import numpy as np
 from iminuit.util import Matrix
 
-from gammalike.fitting.objective import Point
+from gammalike.fitting.minima import Point
 from gammalike.fitting.result import Fit
 from gammalike.fitting.values import Values
 from gammalike.numerics.arrays import Array

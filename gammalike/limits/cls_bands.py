@@ -14,10 +14,9 @@ import numpy as np
 import scipy
 
 from gammalike.fitting.likelihood import Likelihood
-from gammalike.fitting.objective import moved
 from gammalike.fitting.signal import Signal
 from gammalike.inputs.checks import Numbers
-from gammalike.numerics.arrays import Array
+from gammalike.numerics.arrays import Array, moved
 from gammalike.numerics.crossing import crossing
 from gammalike.stats.measurements import Measurement
 from gammalike.stats.significance import CLS_BANDS, cls_excess, cls_expected_z

@@ -6,13 +6,14 @@ Callers turn numpy's warnings off.
 
 import copy
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[np.float64]
 Mask: TypeAlias = NDArray[np.bool_]
+Scalar = TypeVar("Scalar", bound=np.generic)
 Args: TypeAlias = Sequence[Any]
 """Parameter values in order: floats, or arrays of shape (toys, 1)."""
 
@@ -94,3 +95,10 @@ def side_by_side(parts: Sequence[Array]) -> Array:
     if rows:
         parts = [np.broadcast_to(part, (*rows, part.shape[-1])) for part in parts]
     return np.concatenate(parts, axis=-1)
+
+
+def moved(x: NDArray[Scalar], i: Any, value: Any) -> NDArray[Scalar]:
+    """Return a copy of ``x`` with other values at ``i``."""
+    x = x.copy()
+    x[i] = value
+    return x

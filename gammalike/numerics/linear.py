@@ -27,7 +27,7 @@ def solve_symmetric(matrix: Array, right: Array, frozen: Mask) -> tuple[Array, M
         x[i] *= inverse[i]
         if i:
             x[:i] -= matrix[:i, i] * x[i]
-    return x, ((diagonal(matrix) >= 0) | frozen).all(axis=0)
+    return x, np.asarray(((diagonal(matrix) >= 0) | frozen).all(axis=0))
 
 
 def diagonal(matrix: Array) -> Array:

@@ -11,7 +11,7 @@ import numpy as np
 from gammalike.cost.events import EventCost
 from gammalike.cost.pieces import Piece
 from gammalike.fitting.fit import as_fit
-from gammalike.fitting.objective import Point
+from gammalike.fitting.minima import Point
 from gammalike.fitting.result import Fit
 from gammalike.inference.nesting import Pairing, fitted_to_expectation, on_pieces, paired, term_of
 from gammalike.inputs.checks import Seed

@@ -16,7 +16,7 @@ from gammalike.fitting.fit import as_fit, refit
 from gammalike.fitting.held import Parameters
 from gammalike.fitting.likelihood import Likelihood
 from gammalike.fitting.minimize import minimize
-from gammalike.fitting.objective import FitError, Objective, moved
+from gammalike.fitting.objective import FitError, Objective
 from gammalike.fitting.profile import Profile, from_lowest
 from gammalike.fitting.result import Fit
 from gammalike.inference.limits import Name, upper_limit
@@ -24,7 +24,7 @@ from gammalike.inference.quantities import Question
 from gammalike.inputs.checks import Seed
 from gammalike.limits import method_called
 from gammalike.limits.method import Method
-from gammalike.numerics.arrays import Array
+from gammalike.numerics.arrays import Array, moved
 from gammalike.results import Limit, Rows, Table, percent, result
 from gammalike.stats.significance import CLS_BANDS, Level, level
 from gammalike.toys.engine.experiment import Experiment

@@ -147,7 +147,7 @@ class _Belt:
         """Walk in from well outside, since discrete counts can leave gaps, and then bisect."""
         best = self.likelihood.best
         z = self.level.z + 1
-        outer = self.likelihood.reach(z, side)
+        outer: float = self.likelihood.reach(z, side)
         while np.isinf(outer) and z > self.level.z:  # the profile levels off
             z -= 0.25
             outer = self.likelihood.reach(z, side)
@@ -158,7 +158,7 @@ class _Belt:
                 return outer  # a bound
         if np.isinf(outer) or outer == best:
             return outer
-        inner = best
+        inner: float = best
         for value in np.linspace(outer, best, int(z / _STEP))[1:-1].tolist():
             if self.accepts(value):
                 inner = value

@@ -13,8 +13,9 @@ import numpy as np
 
 from gammalike.fitting.bank import Bank
 from gammalike.fitting.coordinates import Amounts
+from gammalike.fitting.minima import Minima
 from gammalike.fitting.minimize import minimize
-from gammalike.fitting.objective import Minima, Objective
+from gammalike.fitting.objective import Objective
 from gammalike.fitting.regularity import in_doubt
 from gammalike.fitting.search import Search
 from gammalike.fitting.templates import MOST_NUMBERS

@@ -10,7 +10,8 @@ import numpy as np
 from gammalike.cost.simulation import binned_term, redraw
 from gammalike.cost.sum import Sum
 from gammalike.fitting.bank import Bank
-from gammalike.fitting.objective import Objective, Point
+from gammalike.fitting.minima import Point
+from gammalike.fitting.objective import Objective
 from gammalike.fitting.parts import Part, parts_of
 from gammalike.fitting.steps import guessed
 from gammalike.laws import Arrays, Law, Term
@@ -63,7 +64,7 @@ class Experiment:
         self.samples(1, np.random.default_rng(0))  # refuses at once what cannot be simulated
 
     def resolve(self, searched: dict[int, Array]) -> None:
-        """Lay the nodes of any events, for fits in which some parameters take any of these values."""
+        """Lay the nodes of any events, for fits in which parameters take these values."""
         if self._is_settled:
             return None
         objective = self.objective
@@ -82,7 +83,7 @@ class Experiment:
         return self.use(parts)
 
     def use(self, parts: Sequence[Part] | None, means: list[Arrays] | None = None) -> None:
-        """Draw toys of these parts, about their own means or others. Without any, draw one by one."""
+        """Draw toys of these parts, about their own means or others; of none, one by one."""
         self.parts = [] if parts is None else self.objective.like_ours(parts)
         with self.objective.in_use():
             own = (part.term.toy_means(self.truth[part.at].tolist()) for part in self.parts)
@@ -92,7 +93,7 @@ class Experiment:
         self.chunk = int(np.clip(size, _FEWEST_PER_CHUNK, _MOST_PER_CHUNK))
 
     def use_for_good(self, parts: Sequence[Part], means: list[Arrays]) -> None:
-        """Draw toys of parts that are shared with another model, so that no nodes may be laid anew."""
+        """Draw toys of parts that another model shares, so that no nodes may be laid anew."""
         self.use(parts, means)
         self._is_settled = True
 

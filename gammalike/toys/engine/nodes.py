@@ -16,10 +16,10 @@ import numpy as np
 
 from gammalike.cost.events import EventCost, Events
 from gammalike.cost.pieces import Piece
-from gammalike.fitting.objective import Objective, moved
+from gammalike.fitting.objective import Objective
 from gammalike.fitting.parts import tried
 from gammalike.laws import Term
-from gammalike.numerics.arrays import Array, Mask
+from gammalike.numerics.arrays import Array, Mask, moved
 from gammalike.numerics.cells import Cells
 from gammalike.stats.kernels import TINY
 

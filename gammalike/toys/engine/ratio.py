@@ -8,13 +8,14 @@ import numpy as np
 
 from gammalike.fitting.bank import Bank, Grid
 from gammalike.fitting.fit import as_fit
-from gammalike.fitting.objective import Minima, Objective, moved
+from gammalike.fitting.minima import Minima
+from gammalike.fitting.objective import Objective
 from gammalike.fitting.profile import from_lowest
 from gammalike.fitting.result import Fit
 from gammalike.fitting.search import Search
 from gammalike.inference.hypothesis import Hypothesis, null_values
 from gammalike.inference.quantities import within
-from gammalike.numerics.arrays import Array
+from gammalike.numerics.arrays import Array, moved
 from gammalike.toys.engine.analysis import Analysis
 from gammalike.toys.engine.experiment import Experiment
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gammalike.fitting.minimize import minimize
-from gammalike.fitting.objective import moved
+from gammalike.numerics.arrays import moved
 from gammalike.toys.engine.experiment import Experiment
 
 _FAINT_TS = 4  # below 2 sigma, most toys leave a shape undetermined
