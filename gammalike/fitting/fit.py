@@ -199,7 +199,7 @@ def _solve(
             best, found = Search(bank, objective.shapes).chosen(objective, Minima.of(own), best)
         if search and (own is None or best.value[0] < own.value):
             first = best
-            best, found = searched(bank, objective, best, may_rise=own is None)
+            best, found = searched(bank, objective, best, objective.shapes, may_rise=own is None)
             if best.converged[0] and best.value[0] != first.value[0]:
                 best = best.or_lower(minimize(objective, best.x, _TOLERANCE))
         _refuse_unsound(objective, start, best)

@@ -19,8 +19,9 @@ from gammalike.fitting.result import Fit
 from gammalike.fitting.steps import guessed
 from gammalike.laws import Arrays, FittedLaw, Term
 from gammalike.numerics.arrays import Args, Array, moved
-from gammalike.numerics.crossing import diverges
+from gammalike.numerics.crossing import PRECISION, diverges
 
+_OF_PRECISION = 0.05  # that a minimum may use up, so that a root-finder meets no noise
 _FIRST_WIDTH = 0.1  # of the penalty, in the function's errors
 _NARROWING = 10  # in each further stage
 _MOST_STAGES = 6
@@ -40,9 +41,11 @@ class Held(ABC):
     lower, upper : array
         The limits of each quantity.
     widths : array
-        Their rough errors.
+        Their rough errors, which may have a column for each row.
     trend : array
         How the best parameters follow them, shaped (parameters, quantities).
+    precision : float
+        To which the profile is wanted, in sigmas.
     """
 
     name: str
@@ -51,6 +54,7 @@ class Held(ABC):
     upper: Array
     widths: Array
     trend: Array
+    precision: float = PRECISION
 
     @abstractmethod
     def of(self, x: Array) -> Array:
@@ -66,7 +70,7 @@ class Held(ABC):
 
     def minimum(self, objective: Objective, x: Array, values: Array) -> Minima:
         """Return the minima at these values that some starts lead to."""
-        return minimize(self.objective_at(objective, values), x)
+        return minimize(self.objective_at(objective, values), x, _OF_PRECISION * self.precision)
 
     def poles(self, side: int) -> list[int]:
         """Return the parameters at whose 0 the quantity is infinite on one side."""

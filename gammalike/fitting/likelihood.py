@@ -23,7 +23,7 @@ from gammalike.fitting.search import LOWER
 from gammalike.fitting.signal import Change, Signal, expected_data
 from gammalike.inputs.checks import Numbers
 from gammalike.numerics.arrays import Array, moved
-from gammalike.numerics.crossing import crossing
+from gammalike.numerics.crossing import PRECISION, crossing
 
 Excess = Callable[[Any], Any]
 """In sigmas, how far a value is beyond being excluded: negative where it is allowed."""
@@ -33,7 +33,7 @@ _MOST_VALLEYS = 6  # that may turn up one after another at an end
 _WAVES = 4  # in which the points of a curve are fitted, from the inside outwards
 _SHORT = 0.02  # sigmas; an end with more excess left lies at a jump
 _FARTHER = 0.3  # errors past an end, which a function is asked to reach
-_JUST_BEYOND = 1e-4  # of an end's distance
+_JUST_BEYOND = 5 * PRECISION  # of an end's distance
 
 
 class Likelihood:
@@ -171,7 +171,7 @@ class Likelihood:
             if self._may_be_absent(-at_start):
                 return np.array([bound])
             origin, at_start, step, last = self._within_axis(along, near, step, last)
-        found = crossing(along, origin, at_start, step, last)
+        found = crossing(along, origin, at_start, step, last, self.held.precision)
         return np.where(found == last, bound, np.clip(form.value(found), *self._limits))
 
     def _within_axis(

@@ -403,7 +403,7 @@ class _Call:
         return float(self._call(self.cost, args)) / self.errordef
 
     def gradient(self, x: Array) -> Array:
-        return np.asarray(self._call(self.grad, x.tolist()), float) / self.errordef
+        return np.asarray(np.divide(self._call(self.grad, x.tolist()), self.errordef), float)
 
     def _call(self, function: Any, args: Args) -> Any:
         return function(np.array(args)) if self.takes_array else function(*args)

@@ -21,6 +21,7 @@ from gammalike.fitting.minima import Minima, Point
 from gammalike.fitting.minimize import minimize
 from gammalike.fitting.objective import FitError, Objective
 from gammalike.fitting.projection import projected
+from gammalike.fitting.regularity import DETECTION
 from gammalike.fitting.result import Fit
 from gammalike.fitting.search import LOWER, searched
 from gammalike.numerics.arrays import Array
@@ -132,10 +133,13 @@ class Profile:
             return False
         objective = self.held.objective_at(self.objective, values)
         objective = objective.fixing(self._idle(known.x[:, 0]))
-        if not objective.shapes:
+        among = objective.shapes
+        if self.fit is not None and self.fit.search and self.rise(known)[0] < DETECTION / 2:
+            among = [j for j in among if j in self.fit.branching]
+        if not among:
             return False
         own = known if self.held.positions else minimize(objective, known.x)
-        found, _ = searched(bank, objective, own)
+        found, _ = searched(bank, objective, own, among)
         if not found.value[0] < own.value[0] - LOWER:
             return False
         self.follow(found.x[:, 0])
@@ -225,7 +229,9 @@ class Profile:
             return x
         value = held.values(x)
         best = self.best.value[rows]
-        widths = self.held.widths[:, None]
+        widths = (
+            self.held.widths[:, rows] if self.held.widths.ndim > 1 else self.held.widths[:, None]
+        )
         sigmas = np.sqrt(np.maximum(self._known.value[nearest] - best, 0.0)) + _SLACK
         if np.all(value < best + (sigmas + np.linalg.norm(shift / widths, axis=0)) ** 2):
             return x

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gammalike.cost.event_laws import EventLaw
 from gammalike.fitting.derivatives import Changes, Quadratic, scored, varied
 from gammalike.fitting.objective import Objective
 from gammalike.fitting.parts import Part
@@ -78,7 +79,19 @@ def _linear(
             change = p[1:] - p[0]
             is_seen = (np.abs(change) > _ROUNDING * np.abs(p[0])) & np.isfinite(change)
             components[k] = np.where(is_seen, change, 0.0) / (ends - base)[..., None]
+    if components and isinstance(part.term.law, EventLaw):
+        components[0] = _without_free_events(components[0])
     return Linear(part, index, tuple(p[0] if p.ndim > 1 else p for p in prediction), components)
+
+
+def _without_free_events(components: Array) -> Array:
+    """Drop components whose integral was lost in rounding, as that of a peak far outside is.
+
+    They would raise the density at no cost, without end.
+    """
+    densities, totals = components[..., :-1], components[..., -1]
+    has_one_sign = (densities.min(axis=-1) >= 0) | (densities.max(axis=-1) <= 0)
+    return np.where((has_one_sign & (totals == 0))[..., None], 0.0, components)
 
 
 def projected(objective: Objective, x: Array, *others: Array, tolerance: float = 1e-3) -> Array:

@@ -17,12 +17,13 @@ from gammalike.fitting.minima import Minima, Point
 from gammalike.fitting.objective import Objective
 from gammalike.fitting.projection import projected
 from gammalike.laws import FittedLaw
-from gammalike.numerics.arrays import Array, moved
+from gammalike.numerics.arrays import Array, Mask, moved
 
 DETECTION = 25.0
 """The TS of 5 sigma, beyond which a feature is not put down to chance."""
 
 _NARROWER = 3  # than at the user's start, for a feature on few events to count as a spike
+_RIDGE = 1e-14  # keeps a singular correlation invertible
 _LIKE_PARABOLA = 2  # the factor within which the cost at 5 sigma must be that of its errors
 
 
@@ -68,37 +69,68 @@ def in_doubt(objective: Objective, best: Point) -> list[int]:
     One cannot if the cost follows its errors out to 5 sigma, and then climbs by more than all that
     is left to explain. That needs a cost with a known floor. One with a range is always in doubt.
     """
-    is_regular = objective.free & ~objective.on_bound(best.x) & np.isfinite(best.steps)
-    candidates = [j for j in objective.shapes if is_regular[j] and not objective.has_range[j]]
-    candidates = [j for j in candidates if _has_floor(objective, j)]
-    if not candidates:
+    shapes = [j for j in objective.shapes if not objective.has_range[j]]
+    shapes = [j for j in shapes if _has_floor(objective, j)]
+    if not shapes:
         return objective.shapes
+    values = {part: part.values(best.x[part.at, None])[0] for part in objective.parts}
+    left = np.array([sum(values[part] for part in objective.parts_with([j])) for j in shapes])
+    wanted = np.array([0 * left, left]) + DETECTION
+    sigmas = np.sqrt(wanted) * [[1], [_LIKE_PARABOLA]]
+    (near, far), (is_near_inside, is_far_inside) = _rises(objective, best, shapes, sigmas)
+    # Beyond a limit there is nothing to find.
+    is_sure = _is_parabolic(near) & is_near_inside & ((far > wanted[1]) | ~is_far_inside)
+    return sorted(set(objective.shapes).difference(np.array(shapes)[is_sure.all(axis=0)]))
+
+
+def irregular_shapes(objective: Objective, best: Point) -> list[int]:
+    """Return the shape parameters along which the cost does not follow its errors to 5 sigma."""
+    shapes = objective.shapes
+    if not shapes or not objective.has_law:
+        return shapes
+    sigmas = np.full((1, len(shapes)), np.sqrt(DETECTION))
+    (rises,), (is_inside,) = _rises(objective, best, shapes, sigmas)
+    return [
+        j
+        for j, is_ok in zip(shapes, (_is_parabolic(rises) & is_inside).T, strict=True)
+        if not is_ok.all()
+    ]
+
+
+def _is_parabolic(rises: Array) -> Mask:
+    return np.asarray(np.abs(np.log(rises / DETECTION)) < np.log(_LIKE_PARABOLA))
+
+
+def _rises(
+    objective: Objective, best: Point, shapes: list[int], sigmas: Array
+) -> tuple[Array, Mask]:
+    """Return the rises at so many errors of each shape, and whether those are within its limits.
+
+    ``sigmas`` are shaped (distances, shapes), and the results (distances, sides, shapes).
+    """
+    x = best.x[:, None]
+    ways = _ways(objective, best)[:, shapes]
+    aims = x[..., None, None] + ways[:, None, None] * sigmas[:, None] * [[1], [-1]]
+    rows = objective.clip(aims.reshape(len(x), -1))
+    rises = objective.values(projected(objective, rows, x + 0 * rows, tolerance=0.1)) - best.value
+    is_inside = (rows.reshape(aims.shape) == aims)[shapes, ..., np.arange(len(shapes))]
+    return rises.reshape(aims.shape[1:]), np.moveaxis(is_inside, 0, -1)
+
+
+def _ways(objective: Objective, best: Point) -> Array:
+    """Return in each column how all parameters move when one does by its Fisher error, if any."""
+    is_regular = objective.free & ~objective.on_bound(best.x) & np.isfinite(best.steps)
     held = objective.fixing(np.flatnonzero(~is_regular))
     x = best.x[:, None]
     steps = forward_steps(held, x, np.where(is_regular, best.steps, 1.0)[:, None])
     information = scoring(held, x, steps).cleaned().curvature[..., 0]
     sizes = np.sqrt(information.diagonal())
     correlation = np.nan_to_num(information / sizes / sizes[:, None])
-    covariance = np.linalg.inv(correlation + 1e-14 * np.eye(len(sizes)))
-    index = (np.cumsum(is_regular) - 1)[candidates]
-    ways = np.zeros((len(x), len(candidates)))
-    ways[is_regular] = (covariance / np.sqrt(covariance.diagonal()))[:, index]
-    ways[is_regular] *= steps[is_regular] / sizes[:, None]
-
-    values = {part: part.values(x[part.at])[0] for part in objective.parts}
-    left = np.array([sum(values[part] for part in objective.parts_with([j])) for j in candidates])
-    wanted = np.array([0 * left + DETECTION, left + DETECTION])
-    sigmas = np.sqrt(wanted) * np.array([[1], [_LIKE_PARABOLA]]) * np.array([[[1]], [[-1]]])
-    aims = x[..., None, None] + ways[:, None, None] * sigmas
-    rows = objective.clip(np.nan_to_num(aims).reshape(len(x), -1))
-    rises = objective.values(projected(objective, rows, x + 0 * rows, tolerance=0.1)) - best.value
-    near, far = rises.reshape(sigmas.shape).transpose(1, 0, 2)
-    # Beyond a limit there is nothing to find.
-    is_inside = (rows.reshape(aims.shape) == aims)[candidates, ..., np.arange(len(candidates))]
-    is_near_inside, is_far_inside = is_inside.transpose(2, 1, 0)
-    is_smooth = np.abs(np.log(near / DETECTION)) < np.log(_LIKE_PARABOLA)
-    is_sure = np.all(is_smooth & is_near_inside & ((far > wanted[1]) | ~is_far_inside), axis=0)
-    return sorted(set(objective.shapes).difference(np.array(candidates)[is_sure]))
+    covariance = np.linalg.inv(correlation + _RIDGE * np.eye(len(sizes)))
+    ways = np.zeros((len(x), len(x)))
+    in_errors = covariance / np.sqrt(covariance.diagonal())
+    ways[np.ix_(is_regular, is_regular)] = in_errors * steps[is_regular] / sizes[:, None]
+    return np.nan_to_num(ways, posinf=0.0, neginf=0.0)
 
 
 def _has_floor(objective: Objective, j: int) -> bool:

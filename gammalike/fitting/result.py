@@ -14,10 +14,12 @@ from numpy.typing import ArrayLike
 from gammalike.cost.adapters.convert import exported
 from gammalike.cost.base import Additive
 from gammalike.fitting.bank import Bank
+from gammalike.fitting.coordinates import Amounts
 from gammalike.fitting.migrad import near_limits
-from gammalike.fitting.minima import Point
+from gammalike.fitting.minima import Minima, Point
 from gammalike.fitting.minimize import minimize
 from gammalike.fitting.objective import Objective
+from gammalike.fitting.regularity import DETECTION, irregular_shapes
 from gammalike.fitting.values import Values
 from gammalike.inputs import checks
 from gammalike.inputs.checks import Numbers
@@ -171,6 +173,20 @@ class Fit(Table):
         with objective.in_use():
             without = minimize(objective.fixing([i, *role.shapes]), x[:, None], tolerance=1e-3)
         return float(without.value[0] - self.point.value)
+
+    @cached_property
+    def branching(self) -> list[int]:
+        """The shapes in which a profile may have a second valley, close to a searched minimum.
+
+        :meta private:
+        """
+        amounts = Amounts(self.objective)
+        best = amounts.minima_of(Minima.of(self.point)).point()
+        rivals = [p.x for p in self.other_minima if p.value < self.point.value + DETECTION]
+        is_apart = np.abs(np.reshape(rivals, (-1, len(best.x))) - self.point.x) > self.point.steps
+        rivalled = [j for j in self.objective.shapes if is_apart[:, j].any()]
+        with self.objective.in_use():
+            return sorted({*rivalled, *irregular_shapes(amounts.objective, best)})
 
     def _from_names(self, values: Mapping[str, float]) -> Array:
         given = self.objective.by_position(values, "x")

@@ -8,14 +8,14 @@ The data, the points of a profile and toys are all searched by this one class.
 from __future__ import annotations
 
 from collections.abc import Iterable
-from itertools import combinations
+from itertools import combinations, permutations
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gammalike.fitting.bank import Bank, Grid, Group
 from gammalike.fitting.coordinates import Amounts
-from gammalike.fitting.minima import Minima, Point
+from gammalike.fitting.minima import Minima
 from gammalike.fitting.minimize import descended, finished, unmoved
 from gammalike.fitting.objective import Objective
 from gammalike.fitting.projection import projected
@@ -79,6 +79,8 @@ class Search:
         planned = objective.planned(self.bank.plan)
         rough = run.objective if planned is objective else Amounts(planned).objective
         grids = [(group, grid) for group in self._groups for grid in self._grids(rough, group)]
+        if _share_a_shape(self._groups):
+            run.add(*self._pursued(rough, run.best, grids))
         for _ in range(_MOST_SWEEPS):
             before = run.best.value
             for k, (group, grid) in enumerate(grids):
@@ -129,6 +131,23 @@ class Search:
         is_kept &= is_new(rows, found, _SAME_CELL) & scan.are_lowest_in_cell(rows, found)
         is_whole = objective is run.objective and len(local.parts) == len(objective.parts)
         return rows[is_kept], found._replace(converged=found.converged & is_whole).take(is_kept)
+
+    def _pursued(
+        self, objective: Objective, best: Minima, grids: list[tuple[Group, Grid]]
+    ) -> tuple[Any, Minima]:
+        """Return where matching pursuit leads: from the user's start, each component's best dip.
+
+        A descent would first spoil what components share, such as the width of several lines.
+        """
+        origin = np.where(objective.free, self.bank.origin, best.x.T).T
+        x = projected(objective, origin, tolerance=0.1)
+        for group, grid in sorted(grids, key=lambda each: len(each[0].owners)):
+            local = _about(objective, list(grid))
+            rows, starts = self._scan(local, x[:, 0], group, grid).starts(local, x, 0.0)
+            is_lowest = ranks(rows, starts.value) == 0
+            x[:, rows[is_lowest]] = starts.x[:, is_lowest]
+            x = projected(objective, x, tolerance=0.1)
+        return np.arange(x.shape[1]), unmoved(objective, x)
 
     def _base(self, best: Minima, group: Group, free: Any) -> Array:
         """Return the best rows, with a component that has lost its shape back at the start."""
@@ -260,6 +279,12 @@ class _Run:
         return chosen[np.argsort(rows[chosen])]
 
 
+def _share_a_shape(groups: list[Group]) -> bool:
+    """Whether a shape belongs to several components, one of which has a shape of its own too."""
+    owners = [set(group.owners) for group in groups if group.owners]
+    return any(some < others for some, others in permutations(owners, 2))
+
+
 def _about(objective: Objective, shapes: list[int]) -> Objective:
     """Return the parts that have some parameters, with only their very own parameters free."""
     own = objective.parts_with(shapes)
@@ -272,11 +297,11 @@ def _about(objective: Objective, shapes: list[int]) -> Objective:
 
 
 def searched(
-    bank: Bank, objective: Objective, own: Minima, may_rise: bool = False
+    bank: Bank, objective: Objective, own: Minima, among: list[int], may_rise: bool = False
 ) -> tuple[Minima, Found]:
-    """Search one row of data, as far as its own minimum is in doubt."""
-    amounts = Amounts(objective)
-    is_sound = own.converged[0] and np.isfinite(own.value[0])
-    point: Point = amounts.minima_of(own).point()
-    among = in_doubt(amounts.objective, point) if is_sound else objective.shapes
+    """Search some shapes in one row of data, as far as its own minimum leaves them in doubt."""
+    if own.converged[0] and np.isfinite(own.value[0]):
+        amounts = Amounts(objective)
+        doubtful = in_doubt(amounts.objective, amounts.minima_of(own).point())
+        among = [j for j in among if j in doubtful]
     return Search(bank, among)(objective, own, may_rise)

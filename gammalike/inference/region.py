@@ -7,6 +7,7 @@ way of slicing cuts into pieces, such as a U, is sliced the other way.
 
 from __future__ import annotations
 
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +20,9 @@ from gammalike.fitting.result import Fit
 from gammalike.numerics.arrays import Array
 
 _STRAY = 0.04  # of the region's width, by which a side of the polygon may leave the edge
+_PRECISION = 2e-3  # sigmas, to which the corners lie on it
 _MOST_HALVINGS = 7
+_MOST_CALLS = 150  # of the minimiser, each for all slices; a smooth edge takes about ten
 _MOST_GROWTH = 8  # of the number of slices
 _JUMP = 0.1  # of the region's extent; an edge that still strays so far has been cut
 _OUTSIDE = 0.02  # of that extent, for a point to count as left out
@@ -128,6 +131,7 @@ class _Slicer:
         (self._i,), (self._j,) = across.likelihood.held.positions, along.likelihood.held.positions
         self._both = Profile.of(fit, Parameters.in_fit(fit, [self._i, self._j]))
         self._valleys: list[Array] = []
+        self._calls = count()
 
     def edge(self, size: int) -> _Slices:
         """Return slices enough for a polygon of at least so many points."""
@@ -174,6 +178,8 @@ class _Slicer:
             rows.profile.follow(x)
 
         def excess(value: Array) -> Array:
+            if next(self._calls) > _MOST_CALLS:
+                raise Untraceable
             return np.asarray(np.sqrt(rows.profile.rise(rows.minimum(value))) - room)
 
         start = np.clip(ridge.x[j], *self._along.inner)
@@ -195,6 +201,7 @@ class _Slicer:
         )
         held.lower = np.maximum(held.lower, self._along.inner[0] - margin[0])
         held.upper = np.minimum(held.upper, self._along.inner[1] + margin[1])
+        held.precision = _PRECISION
         return held
 
     def _finds_valleys(self, slices: _Slices) -> bool:

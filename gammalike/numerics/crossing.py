@@ -11,8 +11,12 @@ import numpy as np
 from gammalike.numerics.arrays import Array
 from gammalike.numerics.roots import find_root
 
-_TOLERANCE = 2e-4  # of the function; one more secant step follows
-_JUMP = 1e-6  # of the distance, to which a jump is located
+PRECISION = 2e-4
+"""How near to zero the function must come, before one more secant step.
+
+A jump is located to the same share of its distance.
+"""
+
 _GROWTHS = (2, 2, 3, 4, 4, 8, 16, 64, *[1000] * 24)  # the most by which each step goes farther
 _FAR = 1e6  # first steps, beyond which a function that has levelled off never crosses
 _LEVEL = 1e-2  # the share of its way to 0 that such a function makes in a step
@@ -23,7 +27,12 @@ _APPROACH = (1e-4, 1e-8, 1e-12)  # shares of the way to an end that are left
 
 @np.errstate(all="ignore")
 def crossing(
-    function: Callable[[Array], Array], start: Any, at_start: Any, step: Any, bound: Any
+    function: Callable[[Array], Array],
+    start: Any,
+    at_start: Any,
+    step: Any,
+    bound: Any,
+    precision: float = PRECISION,
 ) -> Array:
     """Walk from ``start``, where the function is negative, to where it is zero.
 
@@ -32,7 +41,7 @@ def crossing(
     comes first, and NaN if the function is.
     """
     start, at_start, step, bound = np.broadcast_arrays(*np.atleast_1d(start, at_start, step, bound))
-    walk = _Walk(function, start, step)
+    walk = _Walk(function, start, step, precision)
     room = (bound - start) / step
     is_open = (at_start < 0) & (room > 0)
     found = np.where(np.isnan(at_start), np.nan, start)
@@ -48,7 +57,7 @@ def crossing(
         value = walk.at(x, rows)
         rate = (value - at_inner[rows]) / (t - inner[rows])
         secant = t - value / rate
-        is_root = np.abs(value) < _TOLERANCE
+        is_root = np.abs(value) < precision
         is_level = (t > _FAR) & (value - at_inner[rows] < -_LEVEL * value)
         goes_on = (value < 0) & ~is_root & ~is_level & (t < room[rows])
         is_short = np.abs(secant - t) < t / 100
@@ -81,7 +90,10 @@ def diverges(function: Callable[[float], float], start: float, end: float) -> bo
 class _Walk:
     """The function along the way, for some of the elements."""
 
-    def __init__(self, function: Callable[[Array], Array], start: Array, step: Array) -> None:
+    def __init__(
+        self, function: Callable[[Array], Array], start: Array, step: Array, precision: float
+    ) -> None:
+        self._precision = precision
         self._function = function
         self._start = start
         self._step = step
@@ -122,7 +134,7 @@ class _Walk:
 
         scale = origin, unit, nears_zero
         ends = to_walk(guess), to_walk(inner), np.where(nears_zero, np.inf, to_walk(outer))
-        y = find_root(along, (rows, *scale), *ends, at_inner, _TOLERANCE, _JUMP)
+        y = find_root(along, (rows, *scale), *ends, at_inner, self._precision, self._precision)
         is_zero = nears_zero & (_up_from_zero(y) == _AS_GOOD_AS_ZERO)
         return np.where(self._has_failed[rows], np.nan, np.where(is_zero, 0, from_walk(y, *scale)))
 

@@ -145,7 +145,7 @@ class _Belt:
 
     def end(self, side: int) -> float:
         """Walk in from well outside, since discrete counts can leave gaps, and then bisect."""
-        best = self.likelihood.best
+        best: float = self.likelihood.best
         z = self.level.z + 1
         outer: float = self.likelihood.reach(z, side)
         while np.isinf(outer) and z > self.level.z:  # the profile levels off
