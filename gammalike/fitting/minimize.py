@@ -15,6 +15,9 @@ from gammalike.fitting.objective import Objective
 from gammalike.fitting.projection import projected
 from gammalike.numerics.arrays import Array, moved
 
+FIRST_ROUNDS = 8
+"""Of a descent, after which it shows which valley it is in."""
+
 _SHIFTS = np.outer(4.0 ** np.arange(8), [1, -1]).ravel()  # in errors, to make a start possible
 _BARRIER_HEIGHT = 1e-4  # by which a minimum within the barrier may lie above the true one
 
@@ -30,6 +33,14 @@ def minimize(objective: Objective, x: Array, tolerance: float = TOLERANCE) -> Mi
         x[:, rows] = _possible(impossible, x[:, rows])
         found = found.replacing(rows, descended(impossible, x[:, rows], tolerance=tolerance))
     return amounts.minima_back(finished(objective, x, found))
+
+
+def roughly(objective: Objective, x: Array) -> Minima:
+    """Return where a few rounds lead, which is enough to compare starts."""
+    if not objective.has_law:
+        return minimize(objective, x)
+    amounts = Amounts(objective)
+    return amounts.minima_back(descend(amounts.objective, amounts.of(x), rounds=FIRST_ROUNDS))
 
 
 def descended(objective: Objective, x: Array, **options: Any) -> Minima:

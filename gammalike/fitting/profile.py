@@ -18,7 +18,7 @@ from gammalike.fitting.edges import edge_error, edge_near, is_undefined, refuse_
 from gammalike.fitting.fit import refit, relocated
 from gammalike.fitting.held import Held
 from gammalike.fitting.minima import Minima, Point
-from gammalike.fitting.minimize import minimize
+from gammalike.fitting.minimize import minimize, roughly
 from gammalike.fitting.objective import FitError, Objective
 from gammalike.fitting.projection import projected
 from gammalike.fitting.regularity import DETECTION
@@ -194,17 +194,23 @@ class Profile:
         if is_known.all():
             return self._known.take(nearest)
         objective = self.objective.take(rows)
-        starts = [self._start(objective, rows, nearest, values)]
+        start = self._start(objective, rows, nearest, values)
         if self._valleys:
-            others = (np.where(objective.free, x, starts[0].T).T for x in self._valleys)
-            points = (self.best.x[:, rows], *others)
-            starts += [self.held.start(x, values) for x in points]
-        copies = np.tile(np.arange(len(rows)), len(starts))
-        found = self.held.minimum(objective.take(copies), np.hstack(starts), values[:, copies])
-        lowest = found.value.reshape(len(starts), -1).argmin(axis=0)
-        found = found.take(lowest * len(rows) + np.arange(len(rows)))
+            others = (np.where(objective.free, x, start.T).T for x in self._valleys)
+            starts = [self.held.start(x, values) for x in (self.best.x[:, rows], *others)]
+            start = self._most_promising(objective, [start, *starts], values)
+        found = self.held.minimum(objective, start, values)
         self.remember(found, values, rows)
         return found
+
+    def _most_promising(self, objective: Objective, starts: list[Array], values: Array) -> Array:
+        """Return for each row the lowest point that a few steps reach from any of its starts."""
+        rows = np.arange(values.shape[1])
+        copies = np.tile(rows, len(starts))
+        held = self.held.objective_at(objective.take(copies), values[:, copies])
+        found = roughly(held, np.hstack(starts))
+        lowest = found.value.reshape(len(starts), -1).argmin(axis=0)
+        return found.x[:, lowest * len(rows) + rows]
 
     def _nearest(self, values: Array, rows: Any) -> Any:
         """Return the known minima to start from. One farther out may have lost the valley."""

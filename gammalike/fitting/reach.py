@@ -1,4 +1,4 @@
-"""Refuse an extended cost whose model has no way to match the number of events."""
+"""A check of the score equation: an extended fit must be able to match the number of events."""
 
 from __future__ import annotations
 

@@ -16,7 +16,7 @@ import numpy as np
 from gammalike.fitting.bank import Bank, Grid, Group
 from gammalike.fitting.coordinates import Amounts
 from gammalike.fitting.minima import Minima
-from gammalike.fitting.minimize import descended, finished, unmoved
+from gammalike.fitting.minimize import FIRST_ROUNDS, descended, finished, unmoved
 from gammalike.fitting.objective import Objective
 from gammalike.fitting.projection import projected
 from gammalike.fitting.regularity import DETECTION, handicaps, in_doubt
@@ -26,8 +26,7 @@ from gammalike.numerics.arrays import Array, Mask, moved
 LOWER = 1e-3
 """By how much a minimum must be lower than another to count as such."""
 
-_FIRST_ROUNDS = 8  # of the descents from all starts
-_LATER_ROUNDS = 40  # of those that may still matter then
+_LATER_ROUNDS = 40  # of the descents that may still matter after the first
 _CLOSE = 0.5  # a descent that has stalled so little above the best may yet win
 _TIE = 1e-4  # within which the minimum nearer to the user's start wins
 _SAME_CELL = 0.3  # of a grid's step, within which a descent has only come back to the best
@@ -79,7 +78,7 @@ class Search:
         planned = objective.planned(self.bank.plan)
         rough = run.objective if planned is objective else Amounts(planned).objective
         grids = [(group, grid) for group in self._groups for grid in self._grids(rough, group)]
-        if _share_a_shape(self._groups):
+        if any(_is_part_of(*pair) for pair in permutations(self._groups, 2)):
             run.add(*self._pursued(rough, run.best, grids))
         for _ in range(_MOST_SWEEPS):
             before = run.best.value
@@ -102,9 +101,10 @@ class Search:
         return amounts.minima_back(run.best), found
 
     def _grids(self, objective: Objective, group: Group) -> list[Grid]:
-        return self.bank.grids(
-            [j for j in group.shapes if objective.free[j] or j in self.bank.listed]
-        )
+        """Return the grids of a group's shapes, with those that it shares with other components."""
+        shapes = [j for other in self._groups if _is_part_of(group, other) for j in other.shapes]
+        shapes = [j for j in group.shapes + shapes if objective.free[j] or j in self.bank.listed]
+        return self.bank.grids(shapes) if set(shapes) & set(group.shapes) else []
 
     def _scanned(
         self, objective: Objective, run: _Run, group: Group, grid: Grid
@@ -125,7 +125,7 @@ class Search:
         # In several dimensions, a neighbouring grid point may well lie in another valley.
         is_kept = is_new(rows, starts, cells=1) | (len(grid) > 1)
         rows = rows[is_kept]
-        found = descended(local.take(rows), starts.x[:, is_kept], rounds=_FIRST_ROUNDS)
+        found = descended(local.take(rows), starts.x[:, is_kept], rounds=FIRST_ROUNDS)
         of_other_parts = np.where(np.isfinite(at_best), best.value - at_best, 0.0)
         is_kept = run.may_matter(rows, found, found.value + of_other_parts[rows], self._margin)
         is_kept &= is_new(rows, found, _SAME_CELL) & scan.are_lowest_in_cell(rows, found)
@@ -279,10 +279,9 @@ class _Run:
         return chosen[np.argsort(rows[chosen])]
 
 
-def _share_a_shape(groups: list[Group]) -> bool:
-    """Whether a shape belongs to several components, one of which has a shape of its own too."""
-    owners = [set(group.owners) for group in groups if group.owners]
-    return any(some < others for some, others in permutations(owners, 2))
+def _is_part_of(group: Group, other: Group) -> bool:
+    """Whether the other's shapes belong to the group's components and to more."""
+    return bool(group.owners) and set(group.owners) < set(other.owners)
 
 
 def _about(objective: Objective, shapes: list[int]) -> Objective:

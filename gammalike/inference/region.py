@@ -7,7 +7,6 @@ way of slicing cuts into pieces, such as a U, is sliced the other way.
 
 from __future__ import annotations
 
-from itertools import count
 from typing import NamedTuple
 
 import numpy as np
@@ -22,7 +21,7 @@ from gammalike.numerics.arrays import Array
 _STRAY = 0.04  # of the region's width, by which a side of the polygon may leave the edge
 _PRECISION = 2e-3  # sigmas, to which the corners lie on it
 _MOST_HALVINGS = 7
-_MOST_CALLS = 150  # of the minimiser, each for all slices; a smooth edge takes about ten
+_MOST_FITS = 60  # for each point that is asked for; a smooth edge takes about four
 _MOST_GROWTH = 8  # of the number of slices
 _JUMP = 0.1  # of the region's extent; an edge that still strays so far has been cut
 _OUTSIDE = 0.02  # of that extent, for a point to count as left out
@@ -131,11 +130,12 @@ class _Slicer:
         (self._i,), (self._j,) = across.likelihood.held.positions, along.likelihood.held.positions
         self._both = Profile.of(fit, Parameters.in_fit(fit, [self._i, self._j]))
         self._valleys: list[Array] = []
-        self._calls = count()
+        self._fits_left = 0
 
     def edge(self, size: int) -> _Slices:
         """Return slices enough for a polygon of at least so many points."""
         places = self._first_places((size + 1) // 2 + 1)
+        self._fits_left = _MOST_FITS * max(size, _SEARCHED)
         slices = self._at(places)
         for _ in range(_MOST_SEARCHES):
             if not self._finds_valleys(slices):
@@ -178,7 +178,8 @@ class _Slicer:
             rows.profile.follow(x)
 
         def excess(value: Array) -> Array:
-            if next(self._calls) > _MOST_CALLS:
+            self._fits_left -= np.isfinite(value).sum() * (1 + len(self._valleys))
+            if self._fits_left < 0:
                 raise Untraceable
             return np.asarray(np.sqrt(rows.profile.rise(rows.minimum(value))) - room)
 
@@ -205,7 +206,7 @@ class _Slicer:
         return held
 
     def _finds_valleys(self, slices: _Slices) -> bool:
-        """Whether a search at some points of the edge finds the cost below its level."""
+        """Whether a search along the edge finds a lower valley, which is then followed too."""
         profile = self._both
         if profile.bank is None or not self._fit.objective.fixing([self._i, self._j]).shapes:
             return False
@@ -214,6 +215,7 @@ class _Slicer:
         low, high = profile.held.lower[:, None], profile.held.upper[:, None]
         is_inside = np.all((edge > low) & (edge < high), axis=0)
         found = profile.lowest(edge[:, is_inside])
-        is_lower = profile.rise(found) < self._z**2 - _OUTSIDE
-        self._valleys += list(found.x[:, is_lower].T)
-        return bool(is_lower.any())
+        if not np.any(profile.rise(found) < self._z**2 - _OUTSIDE):
+            return False
+        self._valleys.append(found.x[:, found.value.argmin()])
+        return True

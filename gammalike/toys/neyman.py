@@ -155,7 +155,7 @@ class _Belt:
             z += 0.5
             previous, outer = outer, self.likelihood.reach(z, side)
             if outer == previous:
-                return outer  # a bound
+                return float(outer)  # a bound
         if np.isinf(outer) or outer == best:
             return outer
         inner: float = best
