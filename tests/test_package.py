@@ -1,6 +1,7 @@
 """The layers, the import and the public names."""
 
 import ast
+import graphlib
 import inspect
 import subprocess
 import sys
@@ -35,6 +36,34 @@ def test_layers_import_only_from_above():
             if isinstance(node, ast.ImportFrom) and node.module.startswith("gammalike"):
                 parts = {*node.module.split(".")[1:2]} or {alias.name for alias in node.names}
                 assert max(DEPTH[part] for part in parts) <= own, f"{path} imports {node.module}"
+
+
+def imports(node):
+    """The dotted names that code imports when it runs, also inside functions."""
+    if isinstance(node, ast.Import):
+        yield from (alias.name for alias in node.names)
+    elif isinstance(node, ast.ImportFrom):
+        assert node.level == 0, "imports are absolute"
+        yield from (f"{node.module}.{alias.name}" for alias in node.names)
+    is_for_types = isinstance(node, ast.If) and ast.unparse(node.test) in (
+        "TYPE_CHECKING",
+        "typing.TYPE_CHECKING",
+    )
+    for child in node.orelse if is_for_types else ast.iter_child_nodes(node):
+        yield from imports(child)
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    trees = {}
+    for path in PACKAGE.rglob("*.py"):
+        name = ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts)
+        trees[name.removesuffix(".__init__")] = ast.parse(path.read_text("utf-8"))
+    graph = {
+        name: {target if target in trees else target.rpartition(".")[0] for target in imports(tree)}
+        for name, tree in trees.items()
+    }
+    assert "gammalike.fitting.fit" in graph["gammalike"]
+    graphlib.TopologicalSorter(graph).prepare()  # raises CycleError, which names the circle
 
 
 def test_the_import_is_light():
