@@ -23,12 +23,13 @@ from gammalike.fitting.objective import FitError, Objective
 from gammalike.fitting.projection import projected
 from gammalike.fitting.regularity import DETECTION
 from gammalike.fitting.result import Fit
-from gammalike.fitting.search import LOWER, searched
+from gammalike.fitting.search import LOWER, Search, doubtful
 from gammalike.numerics.arrays import Array
 
 T = TypeVar("T")
 
 _MOST_RELOCATIONS = 4
+_MARGIN = 3  # above the lowest point, within which a search follows a valley to its end
 _MOST_VALLEYS = 8
 _CREEP = 0.015  # a gain along a flat valley that moves no end by 1 %, and would recur without end
 _NEAR = 0.3  # errors, within which a point is a good start from either side
@@ -139,7 +140,8 @@ class Profile:
         if not among:
             return False
         own = known if self.held.positions else minimize(objective, known.x)
-        found, _ = searched(bank, objective, own, among)
+        among = [j for j in doubtful(objective, own) if j in among]
+        found, _ = Search(bank, among, _MARGIN)(objective, own)
         if not found.value[0] < own.value[0] - LOWER:
             return False
         self.follow(found.x[:, 0])

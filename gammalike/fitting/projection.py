@@ -58,6 +58,7 @@ def linearised(objective: Objective, x: Array, which: Mask) -> list[Linear]:
 def _linear(
     objective: Objective, part: Part, own: Any, index: Any, x: Array, origin: Array
 ) -> Linear:
+    """Call the model once for each amplitude, and again with more for those that were faint."""
     at = np.array(part.at)[own]
     low, high, base = objective.lower[at, None], objective.upper[at, None], origin[at]
     side = np.where(high > base, 1.0, -1.0)
@@ -68,20 +69,26 @@ def _linear(
         stencil[own, np.arange(1, len(own) + 1)] = ends
         prediction = part.predict_copies(stencil)
         last = np.broadcast_to(prediction[-1], (*stencil.shape[1:], part.bins))
-        shares = np.abs(last[1:] - last[0]).max(axis=-1) / np.abs(last[0]).max(axis=-1)
-        is_faint = (shares < _VISIBLE) & (ends > low) & (ends < high)
+        effects = np.abs(last[1:] - last[0]).max(axis=-1) / np.abs(last[0]).max(axis=-1)
+        # Without a total, an amplitude is a share. A huge one would only magnify rounding.
+        is_lost = (effects < _VISIBLE) & (part.term.law.size(last[0]) == 0)
+        is_faint = (effects < _VISIBLE) & ~is_lost & (ends > low) & (ends < high)
         if is_last or not is_faint.any():
             break
-        sizes = sizes * np.where(is_faint, np.where(shares > _ROUNDING, 1 / shares, _LOUDER), 1.0)
-    components = {}
-    for k, p in enumerate(prediction):
-        if p.ndim > 1:
-            change = p[1:] - p[0]
-            is_seen = (np.abs(change) > _ROUNDING * np.abs(p[0])) & np.isfinite(change)
-            components[k] = np.where(is_seen, change, 0.0) / (ends - base)[..., None]
+        louder = np.where(effects > _ROUNDING, 1 / effects, _LOUDER)
+        sizes = np.where(is_faint, louder * sizes, sizes)
+    per_unit = np.where(is_lost, 0.0, 1 / (ends - base))[..., None]
+    components = {k: _seen(p) * per_unit for k, p in enumerate(prediction) if p.ndim > 1}
     if components and isinstance(part.term.law, EventLaw):
         components[0] = _without_free_events(components[0])
     return Linear(part, index, tuple(p[0] if p.ndim > 1 else p for p in prediction), components)
+
+
+def _seen(predictions: Array) -> Array:
+    """Return the changes from the first prediction, where they are more than rounding."""
+    change = predictions[1:] - predictions[0]
+    is_seen = (np.abs(change) > _ROUNDING * np.abs(predictions[0])) & np.isfinite(change)
+    return np.where(is_seen, change, 0.0)
 
 
 def _without_free_events(components: Array) -> Array:

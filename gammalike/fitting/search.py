@@ -64,7 +64,7 @@ class Search:
         self._groups = bank.groups(among)
         self._margin = margin
         self._expected = expected
-        self._scans: dict[tuple[int, ...], Scan] = {}
+        self._scans: dict[tuple[tuple[int, ...], ...], Scan] = {}
 
     def __call__(
         self, objective: Objective, own: Minima, may_rise: bool = False
@@ -77,9 +77,13 @@ class Search:
         run = _Run(self.bank, amounts.objective, amounts.minima_of(own), self._groups, may_rise)
         planned = objective.planned(self.bank.plan)
         rough = run.objective if planned is objective else Amounts(planned).objective
-        grids = [(group, grid) for group in self._groups for grid in self._grids(rough, group)]
+        grids = [
+            (group, grid)
+            for group in self._groups
+            for grid in self._grids(rough, self._with_shared(rough, group))
+        ]
         if any(_is_part_of(*pair) for pair in permutations(self._groups, 2)):
-            run.add(*self._pursued(rough, run.best, grids))
+            run.add(*self._pursued(rough, run.best))
         for _ in range(_MOST_SWEEPS):
             before = run.best.value
             for k, (group, grid) in enumerate(grids):
@@ -100,11 +104,15 @@ class Search:
         found = run.found._replace(minima=amounts.minima_back(run.found.minima))
         return amounts.minima_back(run.best), found
 
-    def _grids(self, objective: Objective, group: Group) -> list[Grid]:
-        """Return the grids of a group's shapes, with those that it shares with other components."""
-        shapes = [j for other in self._groups if _is_part_of(group, other) for j in other.shapes]
-        shapes = [j for j in group.shapes + shapes if objective.free[j] or j in self.bank.listed]
-        return self.bank.grids(shapes) if set(shapes) & set(group.shapes) else []
+    def _grids(self, objective: Objective, shapes: list[int]) -> list[Grid]:
+        return self.bank.grids([j for j in shapes if objective.free[j] or j in self.bank.listed])
+
+    def _with_shared(self, objective: Objective, group: Group) -> list[int]:
+        """Return a group's shapes, and those that it shares with other components."""
+        if not objective.free[group.shapes].any():
+            return group.shapes
+        shared = [j for other in self._groups if _is_part_of(group, other) for j in other.shapes]
+        return group.shapes + shared
 
     def _scanned(
         self, objective: Objective, run: _Run, group: Group, grid: Grid
@@ -132,16 +140,16 @@ class Search:
         is_whole = objective is run.objective and len(local.parts) == len(objective.parts)
         return rows[is_kept], found._replace(converged=found.converged & is_whole).take(is_kept)
 
-    def _pursued(
-        self, objective: Objective, best: Minima, grids: list[tuple[Group, Grid]]
-    ) -> tuple[Any, Minima]:
+    def _pursued(self, objective: Objective, best: Minima) -> tuple[Any, Minima]:
         """Return where matching pursuit leads: from the user's start, each component's best dip.
 
         A descent would first spoil what components share, such as the width of several lines.
         """
         origin = np.where(objective.free, self.bank.origin, best.x.T).T
         x = projected(objective, origin, tolerance=0.1)
-        for group, grid in sorted(grids, key=lambda each: len(each[0].owners)):
+        groups = sorted(self._groups, key=lambda group: len(group.owners))
+        grids = [(g, grid) for g in groups for grid in self._grids(objective, g.shapes)]
+        for group, grid in grids:
             local = _about(objective, list(grid))
             rows, starts = self._scan(local, x[:, 0], group, grid).starts(local, x, 0.0)
             is_lowest = ranks(rows, starts.value) == 0
@@ -164,17 +172,16 @@ class Search:
         owners = [i for i in group.owners if local.free[i]]
         if self._expected is None or not local.has_rows:
             return Scan(local, local.clip(x), grid, owners)
-        if tuple(grid) not in self._scans:
+        key = tuple(grid), tuple(owners)
+        if key not in self._scans:
             expected, truth = self._expected
             amounts = Amounts(expected)
             truth = amounts.of(truth)
             if not group.owners:  # with no amplitude to solve for, the truth may show no shape
                 shapes = [j for j in group.shapes if local.free[j]]
                 truth = moved(truth, shapes, x[shapes])
-            self._scans[tuple(grid)] = Scan(
-                _about(amounts.objective, list(grid)), truth, grid, owners
-            )
-        return self._scans[tuple(grid)]
+            self._scans[key] = Scan(_about(amounts.objective, list(grid)), truth, grid, owners)
+        return self._scans[key]
 
     def _exchanged(self, objective: Objective, best: Minima) -> tuple[Any, Minima]:
         """Return the rows that are lower with the values of two components' shapes exchanged."""
@@ -295,12 +302,9 @@ def _about(objective: Objective, shapes: list[int]) -> Objective:
     return objective.on_parts(parts).fixing(np.flatnonzero(~is_local))
 
 
-def searched(
-    bank: Bank, objective: Objective, own: Minima, among: list[int], may_rise: bool = False
-) -> tuple[Minima, Found]:
-    """Search some shapes in one row of data, as far as its own minimum leaves them in doubt."""
-    if own.converged[0] and np.isfinite(own.value[0]):
-        amounts = Amounts(objective)
-        doubtful = in_doubt(amounts.objective, amounts.minima_of(own).point())
-        among = [j for j in among if j in doubtful]
-    return Search(bank, among)(objective, own, may_rise)
+def doubtful(objective: Objective, own: Minima) -> list[int]:
+    """Return the shapes that are worth a search in one row of data, given its own minimum."""
+    if not (own.converged[0] and np.isfinite(own.value[0])):
+        return objective.shapes
+    amounts = Amounts(objective)
+    return in_doubt(amounts.objective, amounts.minima_of(own).point())

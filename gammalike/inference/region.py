@@ -25,7 +25,7 @@ _MOST_FITS = 60  # for each point that is asked for; a smooth edge takes about f
 _MOST_GROWTH = 8  # of the number of slices
 _JUMP = 0.1  # of the region's extent; an edge that still strays so far has been cut
 _OUTSIDE = 0.02  # of that extent, for a point to count as left out
-_SEARCHED = 12  # points of the edge, at which other valleys are sought
+_SEARCHED = 6  # points of the edge, at which other valleys are sought
 _MOST_SEARCHES = 3
 _JUST_INSIDE = 1e-3  # of the way from a bound at which the model is undefined to the best fit
 
@@ -135,7 +135,7 @@ class _Slicer:
     def edge(self, size: int) -> _Slices:
         """Return slices enough for a polygon of at least so many points."""
         places = self._first_places((size + 1) // 2 + 1)
-        self._fits_left = _MOST_FITS * max(size, _SEARCHED)
+        self._fits_left = _MOST_FITS * 2 * len(places)
         slices = self._at(places)
         for _ in range(_MOST_SEARCHES):
             if not self._finds_valleys(slices):

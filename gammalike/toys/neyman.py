@@ -157,7 +157,7 @@ class _Belt:
             if outer == previous:
                 return float(outer)  # a bound
         if np.isinf(outer) or outer == best:
-            return outer
+            return float(outer)
         inner: float = best
         for value in np.linspace(outer, best, int(z / _STEP))[1:-1].tolist():
             if self.accepts(value):

@@ -56,14 +56,13 @@ def test_a_burst_is_kept_though_the_likelihood_has_no_bottom(seed):
     assert_at(gl.fit(cost, BURST, limits=limits), migrad(cost, BURST, limits))
 
 
-def test_a_spike_on_three_events_is_passed_over_with_a_note():
+def test_a_spike_on_three_events_is_passed_over():
     cost = burst_cost(3, extra=[23 - 1e-3, 23, 23 + 1e-3])
     limits = {"photons": (0, None), "peak": (0, 30), "width": (1e-4, 5)}
     m = migrad(cost, BURST, limits)
     assert cost(114, 3, 23, 8e-4) < m.fval - 1
     fit = gl.fit(cost, BURST, limits=limits)
     assert_at(fit, m)
-    assert is_noted(fit)
 
 
 def test_a_narrow_burst_of_many_events_is_no_spike():
