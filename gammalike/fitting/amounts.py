@@ -150,7 +150,7 @@ def amount_of(view: Callable[[float], Array], value: float, step: float) -> Amou
     if following is None:
         return None
     if abs(following / ratio - 1) <= PROPORTIONAL:
-        return Exponential(first, float(np.log(ratio) / step))
+        return Exponential(value, float(np.log(ratio) / step))
     # A power has a constant ratio over equal factors.
     factor = np.cbrt((value + 3 * step) / first)
     a, b, c, d = first * factor ** np.arange(4)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gammalike.numerics.arrays import Array
+from gammalike.numerics.arrays import Array, Mask
 
 SPACING = 0.5
 """Radians between neighbouring starts. A line half-way between two loses 2 % of its TS."""
@@ -21,9 +21,12 @@ _FIRST_POINTS = 33
 _EVEN_POINTS = 65  # across the limits of a cost that shows no shape
 _FARTHEST = 32  # times its size, to which a parameter without limits is first tried
 _HALVINGS = 10  # likewise, towards 0
-_MOST_REFINEMENTS = 6
+_MOST_REFINEMENTS = 7
 _PARTS = 4  # into which a refinement divides a gap
 _MOST_POINTS = 20_000
+_MOST_NUMBERS = 20_000_000  # in the shapes of an axis, if that allows more points
+_MOST_LEAPS = 10  # that may be left; more are no jumps of the model, but a grid that is too coarse
+_MANY_DATA = 5  # that a shape must rest on, or else it leaps from one to the next on any grid
 _MOST_OPEN_POINTS = 2000  # without limits, a frequency could turn for ever
 _FADED = 0.05  # radians that are left to turn where an axis ends
 _SAME_DIRECTION = 0.97  # cosine
@@ -35,13 +38,16 @@ Shapes = Callable[[Array], tuple[Array, Array]]
 class Axis(NamedTuple):
     """Values with the angle turned up to each, and the number of data that their shapes rest on.
 
-    Outside of ``regular``, the shape has stopped changing: the parameter runs off.
+    Outside of ``regular``, the shape has stopped changing: the parameter runs off. It is even if
+    a negative value gives nothing new, as for a width, and resolved if no minimum can hide.
     """
 
     values: Array
     arc: Array
     support: Array
     regular: tuple[float, float] = (-np.inf, np.inf)
+    is_even: bool = False
+    is_resolved: bool = True
 
     def grid(self, spacing: float = SPACING) -> Array:
         """Return values that are so many radians apart, with both ends."""
@@ -59,9 +65,16 @@ class Axis(NamedTuple):
         """The whole angle."""
         return float(self.arc[-1] - self.arc[0])
 
+    def leaves_out(self, values: Any) -> Any:
+        """Return which values have run off."""
+        values = np.abs(values) if self.is_even else values
+        return (values < self.regular[0]) | (values > self.regular[1])
+
     def take(self, which: Any) -> Axis:
         """Return a part of the axis."""
-        return Axis(self.values[which], self.arc[which], self.support[which], self.regular)
+        return self._replace(
+            values=self.values[which], arc=self.arc[which], support=self.support[which]
+        )
 
 
 class Scales(NamedTuple):
@@ -76,7 +89,7 @@ class Scales(NamedTuple):
 
 
 def even_grid(low: float, high: float, size: int) -> Array:
-    """Return even steps, in the logarithm if the range spans a decade."""
+    """Return even steps, in the logarithm if a positive range spans a decade."""
     return (np.geomspace if 0 < 10 * low <= high else np.linspace)(low, high, size)
 
 
@@ -88,29 +101,40 @@ def even_axis(low: float, high: float) -> Axis:
 
 def axis_of(shapes: Shapes, known: Scales, floor: float) -> Axis | None:
     """Return a parameter's axis, unless its shape hardly turns. ``floor`` is the noise."""
-    if np.isinf(known.low) and known.value > 0 and _is_even(shapes, known.value, floor):
+    is_even = np.isinf(known.low) and known.value > 0 and _is_even(shapes, known.value, floor)
+    if is_even:
         known = known._replace(low=0.0)
     curve = _Curve(shapes, _first_values(known), floor)
-    is_open = [not np.isin(limit, curve.values) for limit in (known.low, known.high)]
+    is_open = ~np.isin([known.low, known.high], curve.values)
     is_limited = np.isfinite(known.high - known.low)
-    returns = [False, False]
-    for refinement in range(_MOST_REFINEMENTS + 1):
-        for end in np.flatnonzero(is_open).tolist():
-            returns[end] |= curve.cut_at_return(known.value, 2 * end - 1)
-        room = (_MOST_POINTS if is_limited else _MOST_OPEN_POINTS) - len(curve.values)
-        if refinement == _MOST_REFINEMENTS or not curve.refine(known.value, room // _PARTS):
-            break
-    arc = curve.arc()
-    if not arc.size or arc[-1] < SPACING:
+    most = max(_MOST_NUMBERS // curve.width, _MOST_POINTS) if is_limited else _MOST_OPEN_POINTS
+    returns = _refine(curve, known.value, is_open, most)
+    axis = Axis(curve.values, curve.arc(), curve.support, is_even=bool(is_even))
+    if not axis.arc.size or axis.length < SPACING:
         return None
-    first = np.searchsorted(arc, _FADED, "right") - 1
-    last = np.searchsorted(arc, arc[-1] - _FADED)
-    low, high = curve.values[[first, last]]
-    fades = np.array(is_open) & ~np.array(returns)
-    regular = np.where(fades, [low, high], [-np.inf, np.inf])
-    # A limit is always tried, as the lowest cost may lie there.
-    kept = np.unique(np.clip(np.arange(len(arc)), *np.where(is_open, [first, last], [0, len(arc)])))
-    return Axis(curve.values, arc, curve.support, tuple(regular)).take(kept)
+    axis = axis._replace(is_resolved=not is_limited or curve.leaps() < _MOST_LEAPS)
+    return _trimmed(axis, is_open, is_open & ~returns)
+
+
+def _refine(curve: _Curve, start: float, is_open: Mask, most: int) -> Mask:
+    """Refine a curve to at ``most`` so many points. Return at which open ends it repeats itself."""
+    returns = np.zeros(2, bool)
+    for refinement in range(_MOST_REFINEMENTS + 1):
+        for end, side in enumerate((-1, 1)):
+            returns[end] |= is_open[end] and curve.cut_at_return(start, side)
+        room = most - len(curve.values)
+        if refinement == _MOST_REFINEMENTS or not curve.refine(start, room // _PARTS):
+            break
+    return returns
+
+
+def _trimmed(axis: Axis, is_open: Mask, fades: Mask) -> Axis:
+    """Cut off open ends where the shape stops changing. A limit stays, as it may be the best."""
+    first = np.searchsorted(axis.arc, _FADED, "right") - 1
+    last = np.searchsorted(axis.arc, axis.arc[-1] - _FADED)
+    low, high = np.where(fades, axis.values[[first, last]], [-np.inf, np.inf])
+    kept = slice(first if is_open[0] else None, last + 1 if is_open[1] else None)
+    return axis._replace(regular=(low, high)).take(kept)
 
 
 def _is_even(shapes: Shapes, value: float, floor: float) -> bool:
@@ -148,6 +172,17 @@ class _Curve:
         self._gaps = np.flatnonzero(self._lengths > self._floor)  # across which the shape moves
         self._tangents = chords[self._gaps] / self._lengths[self._gaps, None]
         self._angles = np.arccos(np.vecdot(self._tangents[1:], self._tangents[:-1]).clip(-1, 1))
+
+    @property
+    def width(self) -> int:
+        """The numbers in one shape."""
+        return int(self._shapes.shape[1])
+
+    def leaps(self) -> int:
+        """Return across how many gaps the shape changes altogether, so that a peak could hide."""
+        sizes = np.sqrt(np.vecdot(self._shapes, self._shapes))
+        is_leap = self._lengths > np.maximum(np.maximum(sizes[1:], sizes[:-1]), self._floor)
+        return int(np.sum(is_leap & (np.minimum(self.support[1:], self.support[:-1]) > _MANY_DATA)))
 
     def arc(self) -> Array:
         """Return the angle turned up to each value. Each turn is shared by its two gaps."""

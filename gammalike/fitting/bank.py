@@ -73,7 +73,7 @@ class Bank:
         return plan if is_resolved else plan._replace(cells=None)
 
     def _planned(self, plan: Plan) -> Objective:
-        """A model may hold a column for each event, and then allows no other places."""
+        """Return the objective by a plan, unless its model holds a column for each real event."""
         other = self._given.planned(plan)
         is_possible = other is self._given or other.values(other.probe.generic[:, None])[0] < np.inf
         return other if is_possible else self._given
@@ -122,15 +122,20 @@ class Bank:
 
     def has_run_off(self, x: Array) -> Mask:
         """Return which parameters lie beyond the ends of their axes, as far as those are known."""
-        ends = np.tile([-np.inf, np.inf], (len(x), 1))
-        for j, axis in self._axes.items():
-            ends[j] = axis.regular if axis else ends[j]
-        return np.asarray((x < ends[:, 0]) | (x > ends[:, 1]))
+        known = {j: axis.leaves_out(x[j]) for j, axis in self._axes.items() if axis}
+        return moved(np.zeros(len(x), bool), list(known), list(known.values()))
 
     def grids(self, shapes: list[int]) -> list[Grid]:
         """Return one grid for some shapes; if it is too large, its shortest axes go apart."""
         listed = {j: self.listed[j] for j in shapes if j in self.listed}
         axes = {j: axis for j in shapes if j not in listed and (axis := self.axis(j))}
+        if coarse := [j for j, axis in axes.items() if not axis.is_resolved]:
+            raise ValueError(
+                f"{self.objective.named(coarse)} has too many minima between its limits to be "
+                "searched; narrow them, or start at the right one and pass search=False"
+            )
+        if not axes:
+            return [listed] if listed else []
         longest_first = sorted(axes, key=lambda j: -axes[j].length)
         work = sum(part.work for part in self.objective.parts_with(shapes))
         most = _GRID_WORK / work / np.prod([len(values) for values in listed.values()])
@@ -138,8 +143,8 @@ class Bank:
             grid = self._joint_grid({j: axes[j] for j in longest_first[:size]}, most)
             if grid is not None:
                 return [listed | grid, *({j: axes[j].grid()} for j in longest_first[size:])]
-        grids = [{j: axes[j].grid()} for j in longest_first] or [{}] * bool(listed)
-        return [listed | grid for grid in grids[:1]] + grids[1:]
+        first, *others = ({j: axes[j].grid()} for j in longest_first)
+        return [listed | first, *others]
 
     def _joint_grid(self, axes: dict[int, Axis], most: float) -> Grid | None:
         """Return the finest grid of at ``most`` so many points, unless that is too coarse."""

@@ -18,6 +18,7 @@ from gammalike.fitting.objective import Objective
 from gammalike.fitting.projection import bounded_step, projected
 from gammalike.numerics.arrays import Array, Mask
 from gammalike.numerics.linear import diagonal, solve_symmetric
+from gammalike.stats.kernels import TINY
 
 TOLERANCE = 1e-5
 """How far above its minimum the cost may be left."""
@@ -98,6 +99,17 @@ class _State(NamedTuple):
     idle_rounds: Array
 
 
+class _Trial(NamedTuple):
+    """Where a share of the step has led. ``edm`` is the estimated distance to the minimum."""
+
+    x: Array
+    share: Array
+    expected: Array
+    gain: Array
+    curvature: Array
+    edm: Array
+
+
 class _Round:
     """One step of each row. Its arrays hold the free parameters only."""
 
@@ -164,41 +176,42 @@ class _Round:
 
     def _take(self, model: Quadratic, step: Array) -> None:
         """Try the step, and judge each row by what it has gained."""
-        state, tolerance = self._before, self._tolerance
-        # The damping has cut the whole step's gain by its share of the curvature along the step.
-        curvature = np.abs(_bending(model, step)) / (np.square(step).sum(axis=0) + 1e-300)
-        distance = _expected(model, step) * (1 + state.damping / (curvature + 1e-300))
+        state = self._before
         share = self._share_of(step * self._units[self._free])
         expected = _expected(model, share * step)
         x, value = self._trial(share * step * self._units[self._free], expected)
-        gain = state.value - value
-        ratio = gain / expected
+        # The damping has cut the whole step's gain by its share of the curvature along the step.
+        curvature = np.abs(_bending(model, step)) / (np.square(step).sum(axis=0) + TINY)
+        edm = _expected(model, step) * (1 + state.damping / (curvature + TINY))
+        trial = _Trial(x, share, expected, state.value - value, curvature, edm)
 
-        # A model that is wrong by a share e leaves about e^2 of the distance.
-        mismatch = np.where(share < 1, 1.0, np.abs(ratio - 1) + _LEAST_MISMATCH)
-        is_long = self._is_shape & (np.abs(x[self._free] - self._here) > self._reach / 30)
-        has_levelled_off = is_long.any(axis=0) & (np.abs(gain) < tolerance) & (distance > tolerance)
-        is_close = (distance < tolerance) & (gain < 2 * distance + tolerance)
-        idle_rounds = np.where(gain > tolerance, 0, state.idle_rounds + 1)
-        self.has_stalled: Mask = (idle_rounds > _MOST_IDLE_ROUNDS) | (
-            (gain <= 0) & (expected < tolerance) & (share == 1)
-        )
-        self.has_converged: Mask = (
-            is_close
-            | has_levelled_off
-            | (distance * mismatch**2 < tolerance / 2) & (state.damping <= curvature)
-            | self.has_stalled & (distance < 10 * max(tolerance, TOLERANCE))
-        )
-
-        self.has_stalled |= self._is_at_edge
-        self.has_converged &= ~self._is_at_edge
-
-        shorter = (state.damping + curvature) * np.where(gain > 0, 2, 4) / share - curvature
-        damping = np.where(ratio > _GOOD, state.damping / 10, state.damping)
-        damping = np.where((ratio >= _POOR) | (expected == 0), damping, shorter)
-        x = np.where(gain > 0, x, state.x)
+        idle_rounds = np.where(trial.gain > self._tolerance, 0, state.idle_rounds + 1)
+        is_futile = (trial.gain <= 0) & (expected < self._tolerance) & (share == 1)
+        self.has_stalled: Mask = (idle_rounds > _MOST_IDLE_ROUNDS) | is_futile | self._is_at_edge
+        self.has_converged = self._has_converged(trial) & ~self._is_at_edge
+        x = np.where(trial.gain > 0, x, state.x)
         value = np.minimum(value, state.value)
-        self.state = _State(x, value, state.start, self._units, damping, idle_rounds)
+        self.state = _State(x, value, state.start, self._units, self._damping(trial), idle_rounds)
+
+    def _has_converged(self, trial: _Trial) -> Mask:
+        tolerance, gain, edm = self._tolerance, trial.gain, trial.edm
+        was_close = (edm < tolerance) & (gain < 2 * edm + tolerance)
+        # A model that is wrong by a share e leaves about e^2 of the EDM.
+        mismatch = np.abs(gain / trial.expected - 1) + _LEAST_MISMATCH
+        left = edm * np.where(trial.share < 1, 1.0, mismatch**2)
+        is_close = (left < tolerance / 2) & (self._before.damping <= trial.curvature)
+        is_long = self._is_shape & (np.abs(trial.x[self._free] - self._here) > self._reach / 30)
+        has_levelled_off = is_long.any(axis=0) & (np.abs(gain) < tolerance) & (edm > tolerance)
+        is_in_noise = self.has_stalled & (edm < 10 * max(tolerance, TOLERANCE))
+        return np.asarray(was_close | is_close | has_levelled_off | is_in_noise)
+
+    def _damping(self, trial: _Trial) -> Array:
+        """Return less damping after a good step, and enough to halve or quarter a poor one."""
+        damping, ratio = self._before.damping, trial.gain / trial.expected
+        factor = np.where(trial.gain > 0, 2, 4) / trial.share
+        more = (damping + trial.curvature) * factor - trial.curvature
+        less = np.where(ratio > _GOOD, damping / 10, damping)
+        return np.where((ratio >= _POOR) | (trial.expected == 0), less, more)
 
     def _share_of(self, move: Array) -> Array:
         """Return how much of a move keeps the shapes within reach, and ends on any bound."""

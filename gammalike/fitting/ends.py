@@ -29,6 +29,7 @@ _MANY_ERRORS = 20  # up to which a parameter is followed, even if its shape has 
 _MOST_VALLEYS = 6  # that may turn up one after another at an end
 _WAVES = 4  # in which the points of a curve are fitted, from the inside outwards
 _SHORT = 0.02  # sigmas; an end with more excess left lies at a jump
+_NEARLY_ZERO = 0.01  # of the best value
 _FARTHER = 0.3  # errors past an end, which a function is asked to reach
 _JUST_BEYOND = 5 * PRECISION  # of an end's distance
 
@@ -157,6 +158,13 @@ class ProfileCurve:
             if self._may_be_absent(-at_start):
                 return np.array([bound])
             origin, at_start, step, last = self._within_axis(along, near, step, last)
+        elif isinstance(self.held, Derived) and origin * step < 0 and abs(step) > abs(origin) / 2:
+            # Many functions cannot change their sign, and an attempt to make them takes long.
+            near = _NEARLY_ZERO * origin
+            found = crossing(along, origin, at_start, step, near)
+            if found[0] != near:
+                return found
+            origin, at_start = near, along(found)
         found = crossing(along, origin, at_start, step, last, self.held.precision)
         return np.where(found == last, bound, np.clip(form.value(found), *self._limits))
 

@@ -92,11 +92,11 @@ def fit(
         raise ValueError("the cost has no parameters; free one, or multiply the model by a norm")
     if domain is not None:
         objective = objective.on_domain(_given_cost(cost), domain)
-    for name, ends in (limits or {}).items():
+    for name, ends in _by_name(limits, "limits").items():
         i = objective.index(name, "limits")
         objective = objective.limiting(i, *_range(ends, name, objective.unit_for(name)))
     held = objective.by_position({} if fixed is None else fixed, "fixed")
-    if any(isinstance(value, bool) for value in dict(fixed or {}).values()):
+    if any(isinstance(value, bool) for value in _by_name(fixed, "fixed").values()):
         raise TypeError("fixed takes the value to hold a parameter at, not True or False")
     given = objective.by_position({} if start is None else start, "start") | held
     objective.check_range(given, "start or fixed")
@@ -223,6 +223,13 @@ def _refuse_unsound(objective: Objective, start: Array, best: Minima) -> None:
         f"no minimum was found; the cost still falls at {objective.describe(point.x)}. "
         f"Limit or fix {name}"
     )
+
+
+def _by_name(given: Any, argument: str) -> Mapping[str, Any]:
+    given = given.to_dict() if hasattr(given, "to_dict") else given
+    if not isinstance(given, Mapping | None):
+        raise TypeError(f"{argument} must be a dict by parameter name")
+    return given or {}
 
 
 def _has_converged(cost: Any) -> bool:

@@ -26,6 +26,7 @@ _FIRST_WIDTH = 0.1  # of the penalty, in the function's errors
 _NARROWING = 10  # in each further stage
 _MOST_STAGES = 6
 _CLOSED = 0.05  # of the penalty's width; its slope bridges such a gap to about the fourth power
+_STUCK = 0.99  # of a gap; if a hundred times the penalty leaves so much, it cannot be closed
 _STATIONARY = 1e-3  # of a function's slope at the generic point, below which it shows no way
 
 
@@ -66,7 +67,7 @@ class Held(ABC):
 
     def start(self, x: Array, values: Array) -> Array:
         """Return rows from which to minimise at these values."""
-        return moved(x, self.positions, values[: len(self.positions)])
+        return moved(x, self.positions, values)
 
     def minimum(self, objective: Objective, x: Array, values: Array) -> Minima:
         """Return the minima at these values that some starts lead to."""
@@ -193,15 +194,19 @@ class Derived(Held):
         widths = _FIRST_WIDTH * errors
         found = Minima(x, np.full(len(wanted), np.inf), np.nan * x, np.zeros(len(wanted), bool))
         rows = np.arange(len(wanted))
+        narrowest = widths / _NARROWING**_MOST_STAGES
+        before = np.full(len(wanted), np.inf)
         for _ in range(_MOST_STAGES):
             held = self._penalised(objective.take(rows), wanted[rows], widths[rows])
             ends = minimize(held, found.x[:, rows])
             gaps = np.nan_to_num(wanted[rows] - self.of(ends.x)[0])
+            is_open = (np.abs(gaps) > _CLOSED * widths[rows]) & np.isfinite(ends.value)
+            is_stuck = is_open & (np.abs(gaps) > _STUCK * before[rows])
+            before[rows] = np.abs(gaps)
             # The penalty's slope balances that of the profile, and over the gap adds as much again.
-            found = found.replacing(
-                rows, ends._replace(value=ends.value + (gaps / widths[rows]) ** 2)
-            )
-            rows = rows[(np.abs(gaps) > _CLOSED * widths[rows]) & np.isfinite(ends.value)]
+            bridges = (gaps / np.where(is_stuck, narrowest[rows], widths[rows])) ** 2
+            found = found.replacing(rows, ends._replace(value=ends.value + bridges))
+            rows = rows[is_open & ~is_stuck]
             if not rows.size:
                 break
             widths = widths / _NARROWING

@@ -54,9 +54,13 @@ class Minima(NamedTuple):
         return Minima(*(moved(ours, (..., rows), theirs) for ours, theirs in pairs))
 
     def or_lower(self, others: Minima) -> Minima:
-        """Return the lower of two minima in each row."""
-        rows = others.value < self.value
+        """Return the lower of two in each row, but never a mere point in place of a minimum."""
+        rows = (others.value < self.value) & (others.converged | ~self.converged)
         return self.replacing(rows, others.take(rows))
+
+    def are_apart(self, others: Minima) -> Mask:
+        """Return in which parameters and rows two minima differ by more than an error."""
+        return np.asarray(np.abs(self.x - others.x) > np.fmin(self.steps, others.steps))
 
     @property
     def sound_value(self) -> Array:

@@ -275,7 +275,7 @@ class Objective:
         return [j for j in self.free_positions if not self.is_solved[j] and j not in measured]
 
     def switched_off(self, x: Array) -> set[int]:
-        """Return the shape parameters of the components that are off at ``x``."""
+        """Return the shape parameters of the components whose amplitudes are 0 at ``x``."""
         off = [i for i in np.flatnonzero(x == 0) if self.roles[i].off == 0]
         return {j for i in off for j in self.roles[i].shapes}
 

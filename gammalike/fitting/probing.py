@@ -6,15 +6,15 @@ point, the rounding error, and whether the model takes many rows at once.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from gammalike.fitting.amounts import PROPORTIONAL, Amount, amount_of
+from gammalike.fitting.amounts import PROPORTIONAL, Amount, Exponential, amount_of
 from gammalike.fitting.coordinates import Amounts
 from gammalike.fitting.objective import Objective, Probe
-from gammalike.fitting.parts import NO_LAW
+from gammalike.fitting.parts import NO_LAW, Part
 from gammalike.fitting.projection import projected
 from gammalike.fitting.steps import guessed, step_sizes
 from gammalike.numerics.arrays import Array, moved
@@ -31,28 +31,46 @@ def probed(objective: Objective, x: Array) -> tuple[Objective, Array]:
     """Return the objective with its `Probe`, and the start with its amplitudes brought to size."""
     objective = _surveyed(objective, x)
     with objective.in_use():
-        objective = _with_broadcasts(objective, x)
-        steps = step_sizes(objective, x, np.full(len(x), np.nan))
-        near = x
-        if np.isinf(steps).any():  # a parameter at 0 may have switched others off
-            near = np.where(x == 0, nearby(objective, x, np.where(np.isinf(steps), 0.0, steps)), x)
-            steps = step_sizes(objective, near, steps)
-        scales = guessed(near, steps)
-        reach = _reach(objective, near, scales)
-        amounts = _joint_amounts(objective, near, np.where(np.isinf(steps), np.nan, reach))
-        for i, amount in amounts.items():
-            scales[i] = abs(amount.of(near[i] + steps[i]) - amount.of(near[i]))
-        objective = replace(
-            objective, probe=Probe(x, near, amounts, scales, reach, 0.0, np.isinf(steps))
-        )
-        coordinates = Amounts(objective)
-        start = projected(coordinates.objective, coordinates.of(x)[:, None], tolerance=1.0)[:, 0]
-        generic = generic_point(coordinates.objective, start, np.full(len(x), np.inf))
-        objective = replace(
-            objective,
-            probe=generic._replace(generic=coordinates.back(generic.generic), amounts=amounts),
-        )
-    return _with_noise(_surveyed(objective, objective.probe.generic)), coordinates.back(start)
+        if not objective.survey.enabled:  # a call for many rows makes no survey
+            parts = checked(objective, objective.parts, x, guessed(x, np.nan * x))
+            objective = replace(objective, parts=parts)
+        found, start = _probed(objective, x)
+        # A component that mixes the rows, as by a sum without an axis, shows only once it is on.
+        trusted = [part for part in objective.parts if part.broadcasts]
+        again = checked(objective, trusted, found.probe.generic, np.abs(found.probe.generic) / 100)
+        if not all(part.broadcasts for part in again):
+            parts = tuple(replace(p, broadcasts=bool(p.measurement)) for p in objective.parts)
+            found, start = _probed(replace(objective, parts=parts), x)
+    return _with_noise(_surveyed(found, found.probe.generic)), start
+
+
+def checked(
+    objective: Objective, parts: Sequence[Part], x: Array, steps: Array
+) -> tuple[Part, ...]:
+    """Find out which parts take rows, on three near ``x`` in which all free parameters differ."""
+    rows = np.transpose([nearby(objective, x, k * steps, turn=k) for k in (1, 2, 3)])
+    return tuple(part if part.measurement else part.checked(rows[part.at]) for part in parts)
+
+
+def _probed(objective: Objective, x: Array) -> tuple[Objective, Array]:
+    steps = step_sizes(objective, x, np.nan * x)
+    near = x
+    if np.isinf(steps).any():  # a parameter at 0 may have switched others off
+        near = np.where(x == 0, nearby(objective, x, np.where(np.isinf(steps), 0.0, steps)), x)
+        steps = step_sizes(objective, near, steps)
+    scales = guessed(near, steps)
+    reach = _reach(objective, near, scales)
+    amounts = _joint_amounts(objective, near, steps, reach)
+    for i, amount in amounts.items():
+        growth = -1 if amount.off == np.inf and isinstance(amount, Exponential) else 1
+        scales[i] = abs(amount.of(near[i] + growth * steps[i]) - amount.of(near[i]))
+    objective = objective.with_probe(Probe(x, near, amounts, scales, reach, 0.0, np.isinf(steps)))
+
+    coordinates = Amounts(objective)
+    start = projected(coordinates.objective, coordinates.of(x)[:, None], tolerance=1.0)[:, 0]
+    probe = generic_point(coordinates.objective, start, np.full(len(x), np.inf))
+    probe = probe._replace(generic=coordinates.back(probe.generic), amounts=amounts)
+    return objective.with_probe(probe), coordinates.back(start)
 
 
 def generic_point(objective: Objective, x: Array, steps: Array) -> Probe:
@@ -128,16 +146,6 @@ def _inward(objective: Objective, x: Array, sizes: Array) -> Array:
     return np.where(is_upward, np.minimum(sizes, above), -np.minimum(sizes, below))
 
 
-def _with_broadcasts(objective: Objective, x: Array) -> Objective:
-    """Find out which parts take rows, on three in which all free parameters differ."""
-    if objective.survey.enabled:  # a call for many rows makes no survey
-        return objective
-    sizes = guessed(x, np.full(len(x), np.nan))
-    rows = np.transpose([nearby(objective, x, k * sizes, turn=k) for k in (1, 2, 3)])
-    parts = [part if part.measurement else part.checked(rows[part.at]) for part in objective.parts]
-    return replace(objective, parts=tuple(parts))
-
-
 def _reach(objective: Objective, x: Array, scales: Array) -> Array:
     """Return the scales times the size of the prediction, in its errors."""
     squares = np.full(len(x), float(_SWITCHED_ON**2))
@@ -148,17 +156,28 @@ def _reach(objective: Objective, x: Array, scales: Array) -> Array:
     return np.asarray(scales * np.sqrt(squares))
 
 
-def _joint_amounts(objective: Objective, x: Array, reach: Array) -> dict[int, Amount]:
+def _joint_amounts(
+    objective: Objective, x: Array, scales: Array, reach: Array
+) -> dict[int, Amount]:
     """Return the amplitudes in whose amounts the prediction is linear, all at once."""
     measured = objective.measurements()
     steps = plain_step(objective, x, reach)
     forms = {}
     for i in objective.free_positions:
         parts = objective.parts_with([i])
-        if i in measured or np.isnan(steps[i]) or any(part.term.law is NO_LAW for part in parts):
+        if i in measured or np.isinf(scales[i]) or any(part.term.law is NO_LAW for part in parts):
             continue
         view = _View(objective, i)
-        if form := form_of(remembering(view, x, i), x[i], steps[i]):
+        along = remembering(view, x, i)
+        form = form_of(along, x[i], steps[i])
+        # The logarithm of a faint component shows its form only from where that can be seen.
+        for side in (1, -1):
+            seen = x[i] + side * scales[i]
+            has_room = objective.allows(moved(x, i, seen + side * scales[i]))
+            if form is None and scales[i] > abs(x[i]) / 2 and has_room:
+                form = amount_of(along, seen, side * scales[i] / 4)
+                steps[i] = side * 1.5 * scales[i]
+        if form:
             forms[i] = form, view
     amounts: dict[int, Amount] = {}
     for i in sorted(forms, key=lambda i: not forms[i][0].is_linear):

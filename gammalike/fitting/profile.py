@@ -107,7 +107,7 @@ class Profile:
         return np.asarray(np.maximum(minima.value - self.best.value, 0.0))
 
     def at(self, values: Array) -> Minima:
-        """Return the lowest minima in the valleys that are known. Rows of NaN are left out."""
+        """Return the minima in the valleys known when first asked for. Rows of NaN are left out."""
         rows = np.flatnonzero(~np.isnan(values[0]))
         shape = len(self.best.x), values.shape[1]
         left_out = Minima(
@@ -146,7 +146,8 @@ class Profile:
             return False
         self.follow(found.x[:, 0])
         lower = self.held.minimum(self.objective, found.x, values)
-        self.remember(lower, values, np.zeros(1, int))
+        if lower.value[0] < known.value[0]:
+            self.remember(lower, values, np.zeros(1, int))
         return bool(lower.value[0] < known.value[0] - LOWER)
 
     def start_at(self, near: Minima, values: Array) -> None:

@@ -97,7 +97,7 @@ def _without_free_events(components: Array) -> Array:
     They would raise the density at no cost, without end.
     """
     densities, totals = components[..., :-1], components[..., -1]
-    has_one_sign = (densities.min(axis=-1) >= 0) | (densities.max(axis=-1) <= 0)
+    has_one_sign = (densities >= 0).all(axis=-1) | (densities <= 0).all(axis=-1)
     return np.where((has_one_sign & (totals == 0))[..., None], 0.0, components)
 
 

@@ -1,8 +1,9 @@
 """Which minima are regular, and which fits are so strong and smooth that they need no search.
 
 The lowest point is not always a minimum that means anything. A mixture's likelihood has no bottom
-as a width goes to 0, and an index can put all counts in one bin. Such a point has a handicap: it
-wins against a regular minimum only by more than chance could give it. Objectives are in amounts.
+as a width goes to 0, an index can put all counts in one bin, and two lines can cancel ever more
+closely. Such a point has a handicap: it wins against a regular minimum only by more than chance
+could give it. Objectives are in amounts.
 """
 
 from __future__ import annotations
@@ -23,6 +24,7 @@ DETECTION = 25.0
 """The TS of 5 sigma, beyond which a feature is not put down to chance."""
 
 _NARROWER = 3  # than at the user's start, for a feature on few events to count as a spike
+_CANCELLING = 3  # times the whole model, which only components that cancel each other can reach
 _RIDGE = 1e-14  # keeps a singular correlation invertible
 _LIKE_PARABOLA = 2  # the factor within which the cost at 5 sigma must be that of its errors
 
@@ -32,10 +34,12 @@ def handicaps(bank: Bank, objective: Objective, minima: Minima, shapes: list[int
     found = np.zeros(len(minima.value))
     for j in shapes:
         if axis := bank.axis(j):
-            owners = minima.x[bank.owners[j]]
-            is_on = (owners != 0).any(axis=0) | (len(owners) == 0)
-            has_run_off = (minima.x[j] < axis.regular[0]) | (minima.x[j] > axis.regular[1])
-            found[is_on & (has_run_off | np.isinf(minima.steps[j]))] = DETECTION
+            amounts = minima.x[bank.owners[j]]
+            is_on = (amounts != 0).any(axis=0) | (len(amounts) == 0)
+            is_lost = axis.leaves_out(minima.x[j]) | np.isinf(minima.steps[j])
+            found[is_on & is_lost] = DETECTION
+    owners = sorted({i for j in shapes for i in bank.owners[j] if objective.free[i]})
+    found[_cancel(bank, minima, owners)] = DETECTION
     if any(isinstance(part.term.law, EventLaw) for part in objective.parts):
         is_narrow = minima.steps[shapes] * _NARROWER < bank.objective.probe.scales[shapes, None]
         for k, row in zip(*np.nonzero(is_narrow), strict=True):
@@ -47,6 +51,14 @@ def handicaps(bank: Bank, objective: Objective, minima: Minima, shapes: list[int
         # A deviance is negative only if probabilities add up to more than 1.
         found[minima.value < -DETECTION] = np.inf
     return np.where((found > 0) & ~minima.converged, np.inf, found)
+
+
+def _cancel(bank: Bank, minima: Minima, amplitudes: list[int]) -> Mask:
+    """Return the rows in which a component is far larger than the whole model, in sigmas."""
+    probe = bank.objective.probe
+    whole = probe.reach[amplitudes] / probe.scales[amplitudes]
+    sizes = np.abs(minima.x[amplitudes]) / minima.steps[amplitudes]
+    return np.asarray(np.sum(sizes > _CANCELLING * whole[:, None], axis=0) > 1)
 
 
 def _events_behind(objective: Objective, point: Point, j: int) -> float:
@@ -79,26 +91,23 @@ def in_doubt(objective: Objective, best: Point) -> list[int]:
     sigmas = np.sqrt(wanted) * [[1], [_LIKE_PARABOLA]]
     (near, far), (is_near_inside, is_far_inside) = _rises(objective, best, shapes, sigmas)
     # Beyond a limit there is nothing to find.
-    is_sure = _is_parabolic(near) & is_near_inside & ((far > wanted[1]) | ~is_far_inside)
+    is_sure = _is_about(near, DETECTION) & is_near_inside & ((far > wanted[1]) | ~is_far_inside)
     return sorted(set(objective.shapes).difference(np.array(shapes)[is_sure.all(axis=0)]))
 
 
-def irregular_shapes(objective: Objective, best: Point) -> list[int]:
-    """Return the shape parameters along which the cost does not follow its errors to 5 sigma."""
+def irregular_shapes(objective: Objective, best: Point, ts: float = DETECTION) -> list[int]:
+    """Return the shape parameters along which the cost does not follow its errors up to a TS."""
     shapes = objective.shapes
     if not shapes or not objective.has_law:
         return shapes
-    sigmas = np.full((1, len(shapes)), np.sqrt(DETECTION))
+    sigmas = np.full((1, len(shapes)), np.sqrt(ts))
     (rises,), (is_inside,) = _rises(objective, best, shapes, sigmas)
-    return [
-        j
-        for j, is_ok in zip(shapes, (_is_parabolic(rises) & is_inside).T, strict=True)
-        if not is_ok.all()
-    ]
+    is_regular = np.all(_is_about(rises, ts) & is_inside, axis=0)
+    return [shapes[k] for k in np.flatnonzero(~is_regular)]
 
 
-def _is_parabolic(rises: Array) -> Mask:
-    return np.asarray(np.abs(np.log(rises / DETECTION)) < np.log(_LIKE_PARABOLA))
+def _is_about(rises: Array, ts: float) -> Mask:
+    return np.asarray(np.abs(np.log(rises / ts)) < np.log(_LIKE_PARABOLA))
 
 
 def _rises(

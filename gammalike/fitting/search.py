@@ -74,7 +74,8 @@ class Search:
         Unless it ``may_rise``, that is never a higher one, even if the own one is irregular.
         """
         amounts = Amounts(objective)
-        run = _Run(self.bank, amounts.objective, amounts.minima_of(own), self._groups, may_rise)
+        first = amounts.minima_of(own)
+        run = _Run(self.bank, amounts.objective, first, self._groups, may_rise)
         planned = objective.planned(self.bank.plan)
         rough = run.objective if planned is objective else Amounts(planned).objective
         grids = [
@@ -93,11 +94,11 @@ class Search:
             if len(grids) < 2 or np.mean(run.best.value < before - _CLOSE) < 0.5:
                 break
         found = run.found._replace(minima=amounts.minima_back(run.found.minima))
-        is_own = np.all(run.best.x == run.found.minima.x[:, : len(own.value)], axis=0)
+        is_own = np.all(run.best.x == first.x, axis=0)  # the way through amounts would round it
         return amounts.minima_back(run.best).replacing(is_own, own.take(is_own)), found
 
     def chosen(self, objective: Objective, own: Minima, other: Minima) -> tuple[Minima, Found]:
-        """Return the better of two minima for each row, without a search."""
+        """Return each row's own minimum, unless the other is lower and wins; with no search."""
         amounts = Amounts(objective)
         run = _Run(self.bank, amounts.objective, amounts.minima_of(own), self._groups, False)
         run.add(np.flatnonzero(other.converged), amounts.minima_of(other).take(other.converged))
@@ -162,8 +163,8 @@ class Search:
         shapes = [j for j in group.shapes if free[j]]
         is_lost = np.isinf(best.steps[shapes]).any(axis=0) | ~best.converged
         for j in shapes:
-            low, high = axis.regular if (axis := self.bank.axis(j)) else (-np.inf, np.inf)
-            is_lost |= (best.x[j] < low) | (best.x[j] > high)
+            if axis := self.bank.axis(j):
+                is_lost |= axis.leaves_out(best.x[j])
         restarted = moved(best.x, shapes, self.bank.origin[shapes, None])
         restarted[[i for i in group.owners if free[i]]] = 0.0
         return np.where(is_lost, restarted, best.x)
@@ -215,7 +216,7 @@ class _Run:
         self.objective = objective
         self._shapes = [j for group in groups for j in group.shapes if objective.free[j]]
         self._ceiling = None if may_rise else own.value
-        self.best = own
+        self.best = own = self._mirrored(np.arange(len(own.value)), own) if may_rise else own
         self.handicap = handicaps(bank, objective, own, self._shapes)
         self.found = Found(np.arange(len(own.value)), own, self.handicap)
 
@@ -246,11 +247,24 @@ class _Run:
         ends = ends.replacing(slow, finished(objective.take(slow), x[:, slow], ends.take(slow)))
         return starts.replacing(going, ends)
 
+    def _mirrored(self, rows: Any, found: Minima) -> Minima:
+        """Return the minima with a positive width, or other even shape, if that is as low."""
+        for j in self._shapes:
+            axis = self._bank.axis(j)
+            negative = np.flatnonzero(found.x[j] < 0)
+            if axis and axis.is_even and negative.size:
+                objective = self.objective.take(rows[negative])
+                x = moved(found.x[:, negative], j, -found.x[j, negative])
+                x = projected(objective, x, tolerance=_TIE)
+                is_equal = objective.values(x) < found.value[negative] + _TIE
+                found = found._replace(x=moved(found.x, (..., negative[is_equal]), x[:, is_equal]))
+        return found
+
     def add(self, rows: Any, starts: Minima) -> None:
         """Follow starts to their minima, and choose the best again."""
         if not rows.size:
             return
-        found = self._followed(rows, starts)
+        found = self._mirrored(rows, self._followed(rows, starts))
         handicap = self._handicaps(found)
         # A higher point that is no minimum still shows what else the data allow.
         is_higher = found.value > self.best.value[rows]
@@ -265,25 +279,32 @@ class _Run:
 
     def _choice(self) -> Any:
         """Return each row's lowest minimum that no regular one beats, given its handicap."""
-        rows, minima, handicap = self.found
-        size = len(self.best.value)
-        is_own = np.arange(len(rows)) < size
-        is_rival = minima.converged & ~is_own
+        rows, minima, _ = self.found
+        is_own = np.arange(len(rows)) < len(self.best.value)
+        is_eligible = minima.converged.copy()
         if self._ceiling is not None:
-            is_rival &= minima.value < self._ceiling[rows]
-        value = np.where(is_own | is_rival, minima.value, np.inf)
-        # Where a component is off, its shape is not measured, but nothing has gone wrong either.
-        is_measured = np.isfinite(minima.steps[self._shapes]).all(axis=0) | np.isinf(handicap).any()
-        is_regular = (handicap == 0) & is_measured
-        regular = np.full(size, np.inf)
-        np.minimum.at(regular, rows[is_regular], value[is_regular])
-        value = np.where((handicap > 0) & (regular[rows] < value + handicap), np.inf, value)
-        probe = self._bank.objective.probe
-        distance = np.abs((minima.x.T - probe.generic) / probe.reach)[:, self._shapes].sum(axis=1)
-        tie = _TIE + 3 * probe.noise
-        value = value + np.where(is_own, -tie, tie * distance / (1 + distance))
-        chosen = np.flatnonzero(ranks(rows, value) == 0)
+            is_eligible &= minima.value < self._ceiling[rows]
+        values = np.where(is_own | is_eligible, minima.value, np.inf)
+        values = np.where(self._are_beaten(values), np.inf, values)
+        chosen = np.flatnonzero(ranks(rows, values + self._tie_breaks(is_own)) == 0)
         return chosen[np.argsort(rows[chosen])]
+
+    def _are_beaten(self, values: Array) -> Mask:
+        """Return which minima have a regular one in their row, within their handicap."""
+        rows, minima, handicap = self.found
+        # A minimum at which a component is off has no shape. It beats only what is no minimum.
+        has_shape = np.isfinite(minima.steps[self._shapes]).all(axis=0)
+        is_rival = (handicap == 0) & (has_shape | np.isin(rows, rows[np.isinf(handicap)]))
+        lowest = np.full(len(self.best.value), np.inf)
+        np.minimum.at(lowest, rows[is_rival], values[is_rival])
+        return np.asarray((handicap > 0) & (lowest[rows] < values + handicap))
+
+    def _tie_breaks(self, is_own: Mask) -> Array:
+        """Return slight costs that favour a row's own minimum, and then those near the start."""
+        probe = self._bank.objective.probe
+        offsets = (self.found.minima.x.T - probe.generic) / probe.reach
+        distance = np.abs(offsets[:, self._shapes]).sum(axis=1)
+        return (_TIE + 3 * probe.noise) * np.where(is_own, -1.0, distance / (1 + distance))
 
 
 def _is_part_of(group: Group, other: Group) -> bool:

@@ -28,26 +28,43 @@ def guessed(x: Array, steps: Array) -> Array:
 def step_sizes(objective: Objective, x: Array, guesses: Array) -> Array:
     """Return the steps of the free parameters; infinity for one that has no effect."""
     steps = guessed(x, guesses)
-    found = np.where(objective.free, np.inf, steps)
+    found, is_short = _bracketed(objective, x, steps, objective.free, side=1)
+    # A parameter may be at the edge of the model, or be the logarithm of a faint component.
+    is_short &= (objective.lower < x) & (x < objective.upper)
+    if is_short.any():
+        opposite, is_short_too = _bracketed(objective, x, steps, is_short, side=-1)
+        found = np.where(is_short & ~is_short_too, opposite, found)
+    return np.where(objective.free, found, steps)
+
+
+def _bracketed(
+    objective: Objective, x: Array, steps: Array, which: Mask, side: int
+) -> tuple[Array, Mask]:
+    """Return some parameters' steps to one side, and which of them show too little there."""
+    found = np.full(len(x), np.inf)
     longest = steps * _LEAP**_MOST_LEAPS
     bracket = _Bracket(len(x))
-    is_open = objective.free.copy()
+    is_open, is_short = which.copy(), which.copy()
     for _ in range(_MOST_ROUNDS):
         taken = representable(objective, x[:, None], steps[:, None])[:, 0]
-        sigmas = _either_way(objective, x, taken, is_open)
+        taken = taken if side > 0 else objective.clip(x - taken) - x
+        sigmas = _sigmas(objective, x, taken, is_open)
         is_stuck = np.where(sigmas < 1, np.abs(taken) < steps / 2, np.abs(taken) > 2 * steps)
         has_saturated = bracket.has_saturated(sigmas)
         is_done = (np.abs(np.log(sigmas)) < np.log(_NEAR)) | is_stuck | has_saturated
+        is_seen = is_open & (sigmas > 0) & (sigmas < np.inf)
+        is_plain = is_seen & (sigmas > 1 / _NEAR)
         steps = np.abs(taken)
-        found = np.where(is_open & (sigmas > 0) & (sigmas < np.inf), steps, found)
-        found = np.where(is_open & is_done & (sigmas > 1 / _NEAR), steps / sigmas, found)
-        found = np.where(is_open & has_saturated, bracket.too_short, found)
+        is_linear = is_plain & is_done & ~bracket.has_both_ends  # or rescaling would have hit
+        cases = [is_open & has_saturated, is_linear, is_seen]
+        found = np.select(cases, [bracket.too_short, steps / sigmas, steps], found)
+        is_short &= ~is_plain
         bracket.add(steps, sigmas)
         is_open &= ~is_done & bracket.is_wide & (steps < longest)
         if not is_open.any():
             break
         steps = bracket.next_steps(steps, sigmas)
-    return np.where(found > 0, found, np.inf)
+    return np.where(found > 0, found, np.inf), is_short
 
 
 class _Bracket:
@@ -62,6 +79,11 @@ class _Bracket:
     def is_wide(self) -> Mask:
         """Whether it has not closed, as it does on a jump."""
         return self._too_long > 1.02 * self.too_short
+
+    @property
+    def has_both_ends(self) -> Mask:
+        """Whether one step was too short and another too long."""
+        return np.asarray((self.too_short > 0) & (self._too_long < np.inf))
 
     def has_saturated(self, sigmas: Array) -> Mask:
         """Return whether a longer step has shown little more than the last."""
@@ -80,17 +102,7 @@ class _Bracket:
         low, high = self.too_short, self._too_long
         rescaled = steps / np.select([sigmas == 0, sigmas < np.inf], [1 / _LEAP, sigmas], _LEAP)
         is_inside = (rescaled > _NEAR * low) & (rescaled < high / _NEAR)
-        is_open = (low == 0) | np.isinf(high)
-        return np.asarray(np.where(is_inside | is_open, rescaled, np.sqrt(low * high)))
-
-
-def _either_way(objective: Objective, x: Array, steps: Array, which: Mask) -> Array:
-    """Return `_sigmas`, from the opposite step for one that leaves the model's domain."""
-    sigmas = _sigmas(objective, x, steps, which)
-    is_lost = np.isinf(sigmas) & (objective.clip(x - steps) == x - steps)
-    if not is_lost.any():
-        return sigmas
-    return np.where(is_lost, _sigmas(objective, x, -steps, is_lost), sigmas)
+        return np.asarray(np.where(is_inside | ~self.has_both_ends, rescaled, np.sqrt(low * high)))
 
 
 def _sigmas(objective: Objective, x: Array, steps: Array, which: Mask) -> Array:
@@ -102,7 +114,7 @@ def _sigmas(objective: Objective, x: Array, steps: Array, which: Mask) -> Array:
     shares = np.array([1, 1 / _NEAR**2])
     for part, own, index in varied(objective, which):
         is_plain = part.term.law is NO_LAW
-        lengths = steps[:, None] * shares[: 2 - is_plain]
+        lengths = steps[:, None] * (1.0 if is_plain else shares)
         here, by_member = changes(part, own, x[:, None] + 0 * lengths, lengths)
         if by_member and is_plain:
             rounding = 1e-9 * abs(here[0].item())

@@ -23,6 +23,8 @@ from gammalike.fitting.values import Values
 from gammalike.inputs.frozen import frozen
 from gammalike.numerics.arrays import Array, Mask
 
+_JUMP = 10  # times what its slope suggests, by which a step must change the model
+
 
 def fit_at(
     objective: Objective,
@@ -34,9 +36,11 @@ def fit_at(
 ) -> Fit:
     """Return the result for one row."""
     best = _with_idle_at_start(objective, bank, best)
-    roots, have_errors = errors_at(objective, best)
+    jumps = _jumps(objective, best.point())[:, None]
+    smooth = best._replace(steps=np.where(np.isnan(jumps), best.steps, np.inf))
+    roots, have_errors = errors_at(objective, smooth)
     root, has_error = roots[..., 0], have_errors[:, 0]
-    best = _with_jumps(objective, best)
+    best = best._replace(steps=np.fmin(best.steps, jumps))
     point = best.point()
     if not has_error.any() and (i := edge_near(objective, point)) is not None:
         raise edge_error(objective, point.x, objective.names[i])
@@ -88,15 +92,20 @@ def _with_idle_at_start(objective: Objective, bank: Bank, best: Minima) -> Minim
     return best._replace(x=x) if objective.values(x)[0] <= best.value[0] + 1e-9 else best
 
 
-def _with_jumps(objective: Objective, best: Minima) -> Minima:
-    """Measure the steps of parameters that have no slope, but move the model in jumps."""
-    x, _, steps = best.point()
-    is_level = objective.free & np.isinf(steps) & ~objective.probe.is_idle
-    if not is_level.any():
-        return best
-    found = step_sizes(objective.fixing(np.flatnonzero(~is_level)), x, objective.probe.scales)
-    is_jump = is_level & (found < objective.probe.reach)
-    return best._replace(steps=np.where(is_jump, found, steps)[:, None])
+def _jumps(objective: Objective, best: Point) -> Array:
+    """Return the steps of the shapes that move the model in jumps, and NaN for all others.
+
+    Such a shape changes the model far more over a step than its slope suggests.
+    """
+    shapes = [j for j in objective.shapes if not objective.probe.is_idle[j]]
+    level = [j for j in shapes if best.steps[j] > _JUMP * objective.probe.scales[j]]
+    jumps = np.full(len(best.x), np.nan)
+    if level:
+        others = np.setdiff1d(objective.free_positions, level)
+        found = step_sizes(objective.fixing(others), best.x, objective.probe.scales)
+        longest = np.minimum(best.steps / _JUMP, objective.probe.reach)
+        jumps[level] = np.where(found < longest, found, np.nan)[level]
+    return jumps
 
 
 def _notes(objective: Objective, bank: Bank, best: Minima, has_error: Mask) -> list[str]:
@@ -105,6 +114,7 @@ def _notes(objective: Objective, bank: Bank, best: Minima, has_error: Mask) -> l
     is_idle = objective.free & np.isinf(steps)
     on_bound = objective.on_bound(x) & ~is_idle
     has_faded = amounts.objective.on_bound(amounts.minima_of(best).x[:, 0]) & ~on_bound & ~is_idle
+    has_faded &= x != 0  # a root has no amount at 0, and stays there
     is_flat = objective.free & ~has_error & ~on_bound & ~is_idle & ~has_faded
     remarks = {
         "on a bound, so it has no symmetric error; use interval or upper_limit": on_bound,
@@ -139,7 +149,7 @@ def _others(objective: Objective, best: Point, found: Found) -> tuple[Point, ...
     others = []
     for k in np.flatnonzero(found.handicap == 0):
         point = found.minima.point(k)
-        differs = np.abs(point.x - best.x) > np.fmin(best.steps, point.steps)
+        differs = Minima.of(point).are_apart(Minima.of(best))[:, 0]
         is_copy = abs(point.value - best.value) < LOWER and np.any(differs & is_loose)
         if differs[objective.free].any() and not is_copy and np.isfinite(point.value):
             others.append(point)

@@ -36,6 +36,9 @@ class Values(np.ndarray):  # type: ignore[type-arg,unused-ignore]
     def __deepcopy__(self, memo: Any) -> "Values":
         return Values(self.names, self)
 
+    def __copy__(self) -> "Values":
+        return Values(self.names, self)
+
     def to_dict(self) -> dict[str, float]:
         """Return the values by name."""
         return dict(zip(self.names, self.tolist(), strict=True))

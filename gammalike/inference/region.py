@@ -25,6 +25,7 @@ _MOST_FITS = 60  # for each point that is asked for; a smooth edge takes about f
 _MOST_GROWTH = 8  # of the number of slices
 _JUMP = 0.1  # of the region's extent; an edge that still strays so far has been cut
 _OUTSIDE = 0.02  # of that extent, for a point to count as left out
+_OFF_LEVEL = 0.02  # sigmas, by which a point must miss the level to count as off it
 _SEARCHED = 6  # points of the edge, at which other valleys are sought
 _MOST_SEARCHES = 3
 _JUST_INSIDE = 1e-3  # of the way from a bound at which the model is undefined to the best fit
@@ -48,7 +49,6 @@ class _Slices(NamedTuple):
 
     places: Array
     ends: Array
-    minima: Minima
 
     def leaves_out(self, place: float, value: float) -> bool:
         """Whether a point lies outside."""
@@ -67,12 +67,23 @@ class _Slices(NamedTuple):
         return strays, np.max([widths[:-2], widths[1:-1], widths[2:]], axis=0)
 
 
+class _Attempt(NamedTuple):
+    """One way of slicing. Its edge may have a jump, or leave out an end of an interval."""
+
+    is_cut: bool
+    is_partial: bool
+    across: int
+    along: int
+    slices: _Slices
+    lost: list[Point]
+
+
 def outline(fit: Fit, positions: list[int], z: float, size: int) -> tuple[Array, Array | None]:
     """Return the edge around the best fit, anticlockwise, and any allowed values outside it."""
     ranges = {i: _range(fit, i, z) for i in positions}
     extremes = [point for own in ranges.values() for point in own.extremes]
     others = [point for point in fit.other_minima if point.value < fit.point.value + z * z]
-    tried = []
+    attempts = []
     # An amplitude may span decades across the region, but hardly does within a slice.
     first = sorted(positions, key=lambda i: bool(fit.objective.is_solved[i]))
     for across, along in (first, first[::-1]):
@@ -81,18 +92,18 @@ def outline(fit: Fit, positions: list[int], z: float, size: int) -> tuple[Array,
         except Untraceable:
             continue
         lost = [p for p in (*extremes, *others) if slices.leaves_out(p.x[across], p.x[along])]
-        is_cut = slices.strays()[0].max(initial=0) > _JUMP * np.ptp(slices.ends) / 4
+        is_cut = bool(slices.strays()[0].max(initial=0) > _JUMP * np.ptp(slices.ends) / 4)
         is_partial = any(point is extreme for point in lost for extreme in extremes)
-        tried.append((2 * is_cut + is_partial, across, slices, lost))
-        if not is_cut and not is_partial:
+        if not (is_cut and is_partial):
+            attempts.append(_Attempt(is_cut, is_partial, across, along, slices, lost))
+        if not (is_cut or is_partial):
             break
-    usable = [each for each in tried if each[0] < 3]
-    if not usable:
+    if not attempts:
         raise Untraceable
-    _, across, slices, lost = min(usable, key=lambda each: each[0])
-    points = _ring(slices, ranges[across], ranges[sum(positions) - across])
-    points = points if across == positions[0] else points[::-1, ::-1]
-    return points, lost[0].x[positions] if lost else None
+    best = min(attempts, key=lambda attempt: (attempt.is_cut, attempt.is_partial))
+    points = _ring(best.slices, ranges[best.across], ranges[best.along])
+    points = points if best.across == positions[0] else points[::-1, ::-1]
+    return points, best.lost[0].x[positions] if best.lost else None
 
 
 def _range(fit: Fit, i: int, z: float) -> _Range:
@@ -150,7 +161,7 @@ class _Slicer:
             more = self._at((slices.places[gaps] + slices.places[gaps + 1]) / 2)
             order = np.argsort(np.r_[slices.places, more.places])
             ends = np.hstack([slices.ends, more.ends])[:, order]
-            slices = _Slices(np.r_[slices.places, more.places][order], ends, slices.minima)
+            slices = _Slices(np.r_[slices.places, more.places][order], ends)
         return slices
 
     def _first_places(self, size: int) -> Array:
@@ -168,10 +179,10 @@ class _Slicer:
         fit, j = self._fit, self._j
         profile = self._across.likelihood.profile
         ridge = profile.at(places[None])
-        is_lost = profile.rise(ridge) > (self._z + _OUTSIDE) ** 2
+        is_lost = profile.rise(ridge) > (self._z + _OFF_LEVEL) ** 2
         ridge = ridge.replacing(is_lost, profile.lowest(places[None, is_lost]))
         room = np.sqrt(np.maximum(self._z**2 - profile.rise(ridge), 0.0))
-        is_tip = np.isin(places, self._across.ends) & (room < _OUTSIDE * self._z)
+        is_tip = np.isin(places, self._across.ends) & (room < _OFF_LEVEL * self._z)
         room[is_tip] = 0.0
         rows = Likelihood(Profile(fit.objective.fixing([self._i]), ridge, self._held(ridge)))
         for x in self._valleys:
@@ -187,7 +198,7 @@ class _Slicer:
         ends = np.array([rows.root(excess, side, start=start) for side in (-1, 1)])
         if np.isnan(ends).any():
             raise Untraceable
-        return _Slices(places, ends, ridge)
+        return _Slices(places, ends)
 
     def _held(self, ridge: Minima) -> Parameters:
         """Return the parameter along the slices, with its errors and correlations in each."""
@@ -215,7 +226,7 @@ class _Slicer:
         low, high = profile.held.lower[:, None], profile.held.upper[:, None]
         is_inside = np.all((edge > low) & (edge < high), axis=0)
         found = profile.lowest(edge[:, is_inside])
-        if not np.any(profile.rise(found) < self._z**2 - _OUTSIDE):
+        if not np.any(profile.rise(found) < (self._z - 3 * _PRECISION) ** 2):
             return False
         self._valleys.append(found.x[:, found.value.argmin()])
         return True

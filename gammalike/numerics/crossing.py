@@ -50,7 +50,7 @@ def crossing(
 
     rows = np.flatnonzero(is_open)
     t = np.minimum(room[rows], 1.0)
-    for growth in _GROWTHS:
+    for count, growth in enumerate(_GROWTHS):
         if not rows.size:
             break
         x = np.where(t == room[rows], bound[rows], walk.place(t, rows))
@@ -67,7 +67,7 @@ def crossing(
         outer[rows[is_past]], at_outer[rows[is_past]] = t[is_past], value[is_past]
         inner[rows[goes_on]], at_inner[rows[goes_on]] = t[goes_on], value[goes_on]
         # The secant can creep towards an asymptote, so it is trusted only close to a root.
-        least = t if growth == _GROWTHS[0] else np.where(is_short, t, t * (1 + growth / 8))
+        least = t if count < 2 else np.where(is_short, t, t * (1 + growth / 8))
         t = np.clip(np.where(rate > 0, secant, np.inf), least, growth * t)
         rows, t = rows[goes_on], np.minimum(t, room[rows])[goes_on]
 

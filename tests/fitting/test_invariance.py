@@ -5,6 +5,7 @@ from itertools import permutations
 
 import numpy as np
 import pytest
+from iminuit import Minuit
 from pytest import approx
 
 import gammalike as gl
@@ -160,3 +161,25 @@ def test_the_energy_unit_of_a_flux(amplitude):
         flux = gl.integral_flux(fit, k, 30 * k)
         found.append([flux.value, flux.upper, flux.limit])
     assert found[1] == approx(found[0], rel=0.01, abs=0)
+
+
+@pytest.mark.parametrize("start", [-25, -4, 6])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_logarithm_may_start_decades_off(sign, start):
+    x = np.linspace(0, 1, 40)
+    shape = np.exp(-0.5 * ((x - 0.3) / 0.05) ** 2)
+    cost = gl.CStat(50 * shape + 12, shape, lambda shape, a, b: 10 ** (sign * a) * shape + b)
+    fit = gl.fit(cost, {"a": sign * start, "b": 5})
+    assert list(fit.values) == approx([sign * np.log10(50), 12], rel=1e-4)
+
+
+def test_a_model_that_mixes_rows_is_noticed_from_a_start_without_signal():
+    def model(x, level, total, mean):
+        shape = np.exp(-0.5 * (x - mean) ** 2)
+        return level + total * shape / shape.sum()
+
+    x = np.linspace(0, 20, 50)
+    cost = gl.CStat(model(x, 2e4, 4000, 8), x, model)
+    fit = gl.fit(cost, {"level": 2e4, "total": 0, "mean": 7.5})
+    minuit = Minuit(cost, 2e4, 4000, 8).migrad().hesse()
+    assert list(fit.errors) == approx(list(minuit.errors), rel=0.02)

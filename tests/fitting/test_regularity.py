@@ -151,3 +151,41 @@ def test_a_narrow_curved_valley_is_followed_to_its_end():
     fit = gl.fit(cost, {"scale": 0.1, "rate": 3500, "lag": 220})
     assert fit.fval < 1e-3
     assert list(fit.values) == approx(truth, rel=1e-3)
+
+
+def test_a_width_keeps_the_sign_of_its_start():
+    def model(t, total, peak, width, steady):
+        return total * np.exp(-0.5 * ((t - peak) / width) ** 2) / abs(width) / 2.5066 + steady
+
+    rng = np.random.default_rng(0)
+    for peak in rng.uniform(0.4, 0.9, 4):
+        events = np.r_[rng.random(500), rng.normal(peak, 0.004, 50)]
+        start = {"total": 10, "peak": 0.2, "width": 0.05, "steady": 500}
+        fit = gl.fit(gl.Unbinned(events, model, (0, 1)), start)
+        assert fit.values["width"] == approx(0.004, abs=4 * fit.errors["width"])
+        assert fit.values["width"] > 0 and not fit.notes
+
+
+def test_blended_lines_are_not_traded_for_a_pair_that_cancels():
+    def model(x, level, a, mean_a, width_a, b, mean_b, width_b):
+        first = a * np.exp(-0.5 * ((x - mean_a) / width_a) ** 2)
+        return level + first + b * np.exp(-0.5 * ((x - mean_b) / width_b) ** 2)
+
+    x, truth = np.linspace(5, 8, 70), (30, 60, 6.4, 0.1, 25, 6.7, 0.12)
+    rng = np.random.default_rng(0)
+    for _ in range(6):
+        minuit = Minuit(gl.CStat(rng.poisson(model(x, *truth)), x, model), *truth).migrad()
+        fit = gl.fit(minuit, search=True)
+        assert fit.fval < minuit.fval + 0.01
+        assert np.abs(fit.values[["a", "b"]]).max() < 1000
+
+
+def test_a_period_with_too_many_minima_is_refused():
+    def wave(t, level, height, period, phase):
+        return level + height * np.sin(2 * np.pi * t / period + phase)
+
+    t = np.sort(np.random.default_rng(0).uniform(0, 1e5, 600))
+    cost = gl.Chi2(t, wave(t, 5, 1, 0.37, 1), 1, wave)
+    start = {"level": 4, "height": 1, "period": 5, "phase": 0}
+    with pytest.raises(ValueError, match="period has too many minima"):
+        gl.fit(cost, start, limits={"period": (0.1, 10)})

@@ -1,4 +1,4 @@
-"""The fit of each toy, which is the fit of the real data: the same minimiser and the same search.
+"""The fit of each toy, which repeats that of the real data: its minimiser and its search.
 
 A search costs many fits, so it is spared where it cannot matter. That is so if the expected data
 leave no shape in doubt, or if a pilot sample of toys shows no second minimum.
@@ -16,7 +16,7 @@ from gammalike.fitting.coordinates import Amounts
 from gammalike.fitting.minima import Minima
 from gammalike.fitting.minimize import minimize
 from gammalike.fitting.objective import Objective
-from gammalike.fitting.regularity import in_doubt
+from gammalike.fitting.regularity import DETECTION, in_doubt, irregular_shapes
 from gammalike.fitting.search import Search
 from gammalike.fitting.templates import MOST_NUMBERS
 from gammalike.numerics.arrays import Array
@@ -63,7 +63,7 @@ class Analysis:
         key = toys.free.tobytes()
         if key not in self._searches:
             experiment = self.experiment
-            expected = replace(experiment.expected(), free=toys.free) if experiment.bins else toys
+            expected = replace(experiment.expected(), free=toys.free)
             self._searches[key] = Search(self.bank, among, _MARGIN, (expected, experiment.truth))
         return self._searches[key]
 
@@ -77,11 +77,26 @@ class Analysis:
         idle = expected.switched_off(experiment.truth) | set(np.flatnonzero(np.isinf(best.steps)))
         doubtful = searchable.intersection([*in_doubt(amounts.objective, best), *idle])
         doubtful = {j for j in doubtful if j in self.bank.listed or self.bank.axis(j)}
+        if experiment.has_events:  # nodes for a search take long to lay
+            doubtful -= self._beyond_rivalry(doubtful - idle)
         self._resolve(doubtful)
         needed = (doubtful & idle) | self._with_rivals(doubtful - idle)
         if needed != doubtful:
             self._resolve(needed)
         return sorted(needed)
+
+    def _beyond_rivalry(self, shapes: set[int]) -> set[int]:
+        """Return the shapes whose other minima, in a toy of real events, are far too high."""
+        if not shapes:
+            return shapes
+        (toy,) = self.experiment.singles(1, np.random.default_rng(0))
+        own = minimize(toy, self.experiment.truth[:, None])
+        amounts = Amounts(toy)
+        best = amounts.minima_of(own).point()
+        regular = shapes.difference(irregular_shapes(amounts.objective, best, 2 * DETECTION))
+        found = Search(self.bank, regular, 2 * DETECTION)(toy, own)[1].minima
+        is_close = found.value < own.value + 2 * DETECTION
+        return {j for j in regular if not np.any(found.are_apart(own)[j] & is_close)}
 
     def _resolve(self, shapes: set[int]) -> None:
         """Lay the nodes of any events for a search, or refuse one that is too large."""
@@ -102,19 +117,18 @@ class Analysis:
         """Return the shapes whose search finds a second minimum in any toy of a pilot sample."""
         experiment = self.experiment
         groups = self.bank.groups(shapes)
-        size = _PILOT_TOYS if experiment.bins else _PILOT_SINGLES
         rivalled: set[int] = set()
-        for toys in experiment.samples(size, np.random.default_rng(0)) if groups else ():
+        if not groups:
+            return rivalled
+        size = _PILOT_TOYS if experiment.bins else _PILOT_SINGLES
+        expected = experiment.expected(), experiment.truth
+        for toys in experiment.samples(size, np.random.default_rng(0)):
             own = minimize(toys, np.repeat(experiment.truth[:, None], toys.rows, axis=1))
-            expected = experiment.expected() if experiment.bins else toys, experiment.truth
             for group in groups:
-                _, (rows, found, handicap) = Search(self.bank, group.shapes, expected=expected)(
-                    toys, own
-                )
-                is_apart = np.abs(found.x - own.x[:, rows]) > np.fmin(
-                    found.steps, own.steps[:, rows]
-                )
+                search = Search(self.bank, group.shapes, expected=expected)
+                rows, found, handicap = search(toys, own)[1]
+                is_apart = found.are_apart(own.take(rows))[group.shapes].any(axis=0)
                 may_win = (handicap == 0) | (found.value < own.value[rows])
-                if np.any(is_apart[group.shapes].any(axis=0) & may_win):
+                if np.any(is_apart & may_win):
                     rivalled |= shapes.intersection(group.shapes)
         return rivalled

@@ -13,6 +13,7 @@ from gammalike.fitting.bank import Bank
 from gammalike.fitting.minima import Point
 from gammalike.fitting.objective import Objective
 from gammalike.fitting.parts import Part, parts_of
+from gammalike.fitting.probing import checked
 from gammalike.fitting.steps import guessed
 from gammalike.laws import Arrays, Law, Term
 from gammalike.numerics.arrays import Array
@@ -86,6 +87,9 @@ class Experiment:
         """Draw toys of these parts, about their own means or others; of none, one by one."""
         self.parts = [] if parts is None else self.objective.like_ours(parts)
         with self.objective.in_use():
+            if self.has_events:  # on nodes, a model needs no integral that would keep it from rows
+                generic = self.objective.probe.generic
+                self.parts = list(checked(self.objective, self.parts, generic, self.scales / 10))
             own = (part.term.toy_means(self.truth[part.at].tolist()) for part in self.parts)
             self.means = means or [tuple(map(np.array, parts)) for parts in own]
         self.bins = sum(part.bins for part in self.parts)
