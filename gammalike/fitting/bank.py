@@ -154,10 +154,16 @@ class Bank:
             grid = {first: axes[first].grid(min(spacing, axes[first].length / _FEWEST_POINTS))}
             for j in others:
                 values = axes[j].grid(min(spacing, axes[j].length / (_FEWEST_POINTS - 1) + 1e-9))
-                grid[j] = np.union1d(values, self.origin[j])
+                grid[j] = np.union1d(values, self._start(j))
             if np.prod([float(len(values)) for values in grid.values()]) <= most:
                 return grid
         return None
+
+    def _start(self, j: int) -> float:
+        """Return the user's own guess, which an axis may skip if the shape is hidden there."""
+        start = self.probe.start[j]
+        is_inside = self.objective.lower[j] < start < self.objective.upper[j]
+        return float(start if is_inside else self.origin[j])
 
     def _without_clumps(self, j: int, axis: Axis) -> Axis:
         """Leave out shapes that rest on a few events, which would crowd out the others."""

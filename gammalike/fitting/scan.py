@@ -68,7 +68,7 @@ class Scan:
         costs, amplitudes = self.templates.costs(objective, x.shape[1])
         place = partial(self._place, objective, x, amplitudes)
         rows, points = self._dips(costs, margin)
-        starts = _unfitted(objective.take(rows), place(rows, points))
+        starts = _solved(objective.take(rows), place(rows, points), x[:, rows])
         depth = _depths(costs)
         is_off = ~(np.abs(starts.value - costs[rows, points]) < _MISFIT * (depth[rows] + 1))
         is_misled = moved(~np.isfinite(depth), rows[is_off], True) | (costs.shape[1] <= _SHORT_GRID)
@@ -80,9 +80,8 @@ class Scan:
         size = int(max(_WORK / work / (1 + objective.is_solved.sum()), _FEWEST_POINTS))
         tried = np.argsort(costs[misled], axis=1)[:, :size]
         own = np.repeat(misled, tried.shape[1])
-        each = objective.take(own)
-        solved = projected(each, place(own, tried.ravel()), x[:, own], tolerance=0.01)
-        found, chosen = self._dips_among(_unfitted(each, solved), tried, margin)
+        evaluated = _solved(objective.take(own), place(own, tried.ravel()), x[:, own])
+        found, chosen = self._dips_among(evaluated, tried, margin)
         is_kept = ~is_misled[rows]
         return np.r_[rows[is_kept], misled[found]], Minima.joined(starts.take(is_kept), chosen)
 
@@ -111,7 +110,9 @@ class Scan:
         return rows[is_kept], points[is_kept]
 
 
-def _unfitted(objective: Objective, x: Array) -> Minima:
+def _solved(objective: Objective, x: Array, other: Array) -> Minima:
+    """Return starts with their amplitudes fitted, from their own or from some others."""
+    x = projected(objective, x, other, tolerance=0.01)
     return Minima(x, objective.values(x), np.nan * x, np.zeros(x.shape[1], bool))
 
 

@@ -172,7 +172,10 @@ class Search:
     def _scan(self, local: Objective, x: Array, group: Group, grid: Grid) -> Scan:
         owners = [i for i in group.owners if local.free[i]]
         if self._expected is None or not local.has_rows:
-            return Scan(local, local.clip(x), grid, owners)
+            x = local.clip(x)[:, None]
+            if not x[owners].any():  # these may be all of the model, as for a spectrum or a wave
+                x = projected(local, x, tolerance=0.1)
+            return Scan(local, x[:, 0], grid, owners)
         key = tuple(grid), tuple(owners)
         if key not in self._scans:
             expected, truth = self._expected

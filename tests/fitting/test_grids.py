@@ -151,6 +151,20 @@ def test_a_model_that_only_jumps(model, limits):
         assert gl.fit(cost, {"c": 15, "a": 5, "t0": 50}, limits=limits).fval < cost(20, 20, t0)
 
 
+def test_a_modulation_whose_first_descent_loses_it():
+    def wave(t, level, depth, frequency, phase):
+        return level * (1 + depth * np.cos(2 * np.pi * frequency * t + phase))
+
+    rng = np.random.default_rng(2)
+    limits = {"frequency": (0.3, 5), "depth": (0, 1), "level": (0, None)}
+    for first in np.linspace(0.5, 4.9, 8):
+        t = rng.uniform(0, 10, 80)
+        truth = 8, 0.5, rng.uniform(1, 4), rng.uniform(0, 6)
+        cost = gl.CStat(rng.poisson(wave(t, *truth)), t, wave)
+        start = {"level": 4, "depth": 0.05, "frequency": first, "phase": 0}
+        assert gl.fit(cost, start, limits=limits).fval < cost(*truth)
+
+
 def test_the_profile_of_a_frequency_is_the_periodogram():
     def wave(t, c, a, frequency, phase):
         return c + a * np.sin(2 * np.pi * frequency * t + phase)
