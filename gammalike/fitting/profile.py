@@ -21,7 +21,7 @@ from gammalike.fitting.minima import Minima, Point
 from gammalike.fitting.minimize import minimize, roughly
 from gammalike.fitting.objective import FitError, Objective
 from gammalike.fitting.projection import projected
-from gammalike.fitting.regularity import DETECTION
+from gammalike.fitting.regularity import CLOSE
 from gammalike.fitting.result import Fit
 from gammalike.fitting.search import LOWER, Search, doubtful
 from gammalike.numerics.arrays import Array
@@ -135,7 +135,7 @@ class Profile:
         objective = self.held.objective_at(self.objective, values)
         objective = objective.fixing(self._idle(known.x[:, 0]))
         among = objective.shapes
-        if self.fit is not None and self.fit.search and self.rise(known)[0] < DETECTION / 2:
+        if self.fit is not None and self.fit.search and self.rise(known)[0] < CLOSE:
             among = [j for j in among if j in self.fit.branching]
         if not among:
             return False

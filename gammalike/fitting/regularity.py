@@ -22,6 +22,8 @@ from gammalike.numerics.arrays import Array, Mask, moved
 
 DETECTION = 25.0
 """The TS of 5 sigma, beyond which a feature is not put down to chance."""
+CLOSE = DETECTION / 2
+"""The rise up to which a smooth minimum without rivals vouches for its profiles."""
 
 _NARROWER = 3  # than at the user's start, for a feature on few events to count as a spike
 _CANCELLING = 3  # times the whole model, which only components that cancel each other can reach
@@ -95,14 +97,14 @@ def in_doubt(objective: Objective, best: Point) -> list[int]:
     return sorted(set(objective.shapes).difference(np.array(shapes)[is_sure.all(axis=0)]))
 
 
-def irregular_shapes(objective: Objective, best: Point, ts: float = DETECTION) -> list[int]:
-    """Return the shape parameters along which the cost does not follow its errors up to a TS."""
+def irregular_shapes(objective: Objective, best: Point) -> list[int]:
+    """Return the shape parameters along which the cost does not follow its errors up to `CLOSE`."""
     shapes = objective.shapes
     if not shapes or not objective.has_law:
         return shapes
-    sigmas = np.full((1, len(shapes)), np.sqrt(ts))
+    sigmas = np.full((1, len(shapes)), np.sqrt(CLOSE))
     (rises,), (is_inside,) = _rises(objective, best, shapes, sigmas)
-    is_regular = np.all(_is_about(rises, ts) & is_inside, axis=0)
+    is_regular = np.all(_is_about(rises, CLOSE) & is_inside, axis=0)
     return [shapes[k] for k in np.flatnonzero(~is_regular)]
 
 

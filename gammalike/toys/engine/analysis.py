@@ -93,7 +93,7 @@ class Analysis:
         own = minimize(toy, self.experiment.truth[:, None])
         amounts = Amounts(toy)
         best = amounts.minima_of(own).point()
-        regular = shapes.difference(irregular_shapes(amounts.objective, best, 2 * DETECTION))
+        regular = shapes.difference(irregular_shapes(amounts.objective, best))
         found = Search(self.bank, regular, 2 * DETECTION)(toy, own)[1].minima
         is_close = found.value < own.value + 2 * DETECTION
         return {j for j in regular if not np.any(found.are_apart(own)[j] & is_close)}
