@@ -93,7 +93,8 @@ def in_doubt(objective: Objective, best: Point) -> list[int]:
     sigmas = np.sqrt(wanted) * [[1], [_LIKE_PARABOLA]]
     (near, far), (is_near_inside, is_far_inside) = _rises(objective, best, shapes, sigmas)
     # Beyond a limit there is nothing to find.
-    is_sure = _is_about(near, DETECTION) & is_near_inside & ((far > wanted[1]) | ~is_far_inside)
+    is_smooth = np.abs(np.log(near / DETECTION)) < np.log(_LIKE_PARABOLA)
+    is_sure = is_smooth & is_near_inside & ((far > wanted[1]) | ~is_far_inside)
     return sorted(set(objective.shapes).difference(np.array(shapes)[is_sure.all(axis=0)]))
 
 
@@ -104,12 +105,10 @@ def irregular_shapes(objective: Objective, best: Point) -> list[int]:
         return shapes
     sigmas = np.full((1, len(shapes)), np.sqrt(CLOSE))
     (rises,), (is_inside,) = _rises(objective, best, shapes, sigmas)
-    is_regular = np.all(_is_about(rises, CLOSE) & is_inside, axis=0)
+    # A width is lopsided, and a steep side hides less than a shallow one.
+    is_like = (rises > CLOSE / _LIKE_PARABOLA) & (rises < CLOSE * _LIKE_PARABOLA**2)
+    is_regular = np.all(is_like & is_inside, axis=0)
     return [shapes[k] for k in np.flatnonzero(~is_regular)]
-
-
-def _is_about(rises: Array, ts: float) -> Mask:
-    return np.asarray(np.abs(np.log(rises / ts)) < np.log(_LIKE_PARABOLA))
 
 
 def _rises(
