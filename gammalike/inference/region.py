@@ -88,7 +88,7 @@ def outline(fit: Fit, positions: list[int], z: float, size: int) -> tuple[Array,
     first = sorted(positions, key=lambda i: bool(fit.objective.is_solved[i]))
     for across, along in (first, first[::-1]):
         try:
-            slices = _Slicer(fit, ranges[across], ranges[along], z).edge(size)
+            slices = _Slicer(fit, ranges[across], ranges[along], z, others).edge(size)
         except Untraceable:
             continue
         lost = [p for p in (*extremes, *others) if slices.leaves_out(p.x[across], p.x[along])]
@@ -133,14 +133,16 @@ def _ring(slices: _Slices, across: _Range, along: _Range) -> Array:
 class _Slicer:
     """Slices a region at values of one parameter, along the other."""
 
-    def __init__(self, fit: Fit, across: _Range, along: _Range, z: float) -> None:
+    def __init__(
+        self, fit: Fit, across: _Range, along: _Range, z: float, others: list[Point]
+    ) -> None:
         self._fit = fit
         self._across = across
         self._along = along
         self._z = z
         (self._i,), (self._j,) = across.likelihood.held.positions, along.likelihood.held.positions
         self._both = Profile.of(fit, Parameters.in_fit(fit, [self._i, self._j]))
-        self._valleys: list[Array] = []
+        self._valleys = [min(others, key=lambda point: point.value).x] if others else []
         self._fits_left = 0
 
     def edge(self, size: int) -> _Slices:

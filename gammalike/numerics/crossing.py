@@ -14,7 +14,7 @@ from gammalike.numerics.roots import find_root
 PRECISION = 2e-4
 """How near to zero the function must come, before one more secant step.
 
-A jump is located to the same share of its distance.
+A jump is located to a tenth of that, as a share of its distance.
 """
 
 _GROWTHS = (2, 2, 3, 4, 4, 8, 16, 64, *[1000] * 24)  # the most by which each step goes farther
@@ -57,7 +57,7 @@ def crossing(
         value = walk.at(x, rows)
         rate = (value - at_inner[rows]) / (t - inner[rows])
         secant = t - value / rate
-        is_root = np.abs(value) < precision
+        is_root = np.abs(value) < precision * _steepness(rate * t)
         is_level = (t > _FAR) & (value - at_inner[rows] < -_LEVEL * value)
         goes_on = (value < 0) & ~is_root & ~is_level & (t < room[rows])
         is_short = np.abs(secant - t) < t / 100
@@ -85,6 +85,11 @@ def diverges(function: Callable[[float], float], start: float, end: float) -> bo
         path = [end + share * (start - end) for share in _APPROACH]
     far, near, nearer = map(function, path)
     return bool(np.isinf(nearer) or abs(nearer - near) > abs(near - far) / 2)
+
+
+def _steepness(rise: Array) -> Array:
+    """Return the factor on the precision, from what the local slope gives over the whole way."""
+    return np.clip(np.nan_to_num(rise, nan=1.0), _LEVEL, 1.0)
 
 
 class _Walk:
@@ -119,6 +124,9 @@ class _Walk:
         origin = np.where(nears_zero, 0.0, self._start[rows])
         unit = np.where(nears_zero, inner, self._step[rows])
 
+        steepness = np.ones(len(self._start))
+        steepness[rows] = _steepness((at_outer - at_inner) * end / (end - t))
+
         def to_walk(x: Array) -> Array:
             y = (x - origin) / unit
             return np.where(nears_zero, _down_to_zero(y), y)
@@ -127,14 +135,15 @@ class _Walk:
             return np.asarray(origin + unit * np.where(nears_zero, _up_from_zero(y), y))
 
         def along(y: Array, rows: Any, *scale: Any) -> tuple[Array, None]:
-            values = self.at(from_walk(y, *scale), rows)
+            values = self.at(from_walk(y, *scale), rows) / steepness[rows]
             self._has_failed[rows] |= np.isnan(values)
             is_zero = scale[2] & (_up_from_zero(y) == _AS_GOOD_AS_ZERO) & (values < 0)
             return np.where(np.isnan(values) | is_zero, 0.0, values), None
 
         scale = origin, unit, nears_zero
         ends = to_walk(guess), to_walk(inner), np.where(nears_zero, np.inf, to_walk(outer))
-        y = find_root(along, (rows, *scale), *ends, at_inner, self._precision, self._precision)
+        at_inner = at_inner / steepness[rows]
+        y = find_root(along, (rows, *scale), *ends, at_inner, self._precision, self._precision / 10)
         is_zero = nears_zero & (_up_from_zero(y) == _AS_GOOD_AS_ZERO)
         return np.where(self._has_failed[rows], np.nan, np.where(is_zero, 0, from_walk(y, *scale)))
 
