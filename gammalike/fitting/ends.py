@@ -73,9 +73,10 @@ class ProfileCurve:
 
     def curve(self, grid: Array) -> Array:
         """Return the rise at many values for one set of data, each with a search."""
-        outwards = np.argsort(np.abs(grid - self.best))
-        for rows in np.array_split(outwards, _WAVES)[:-1] if self.objective.free.sum() > 1 else ():
-            self.profile.at(grid[None, rows])
+        if self.objective.free.sum() > 1:
+            outwards = np.argsort(np.abs(grid - self.best))
+            for rows in np.array_split(outwards, _WAVES)[:-1]:
+                self.profile.at(grid[None, rows])
         found = self.profile.lowest(grid[None])
         self.profile.refuse_unsound(found)
         if isinstance(self.held, Derived):
@@ -149,7 +150,7 @@ class ProfileCurve:
         def along(amount: Array) -> Any:
             return excess(self._out(np.clip(form.value(amount), *self._limits)))
 
-        if self._is_shape:
+        if self._is_shape:  # its axis takes many calls, which a nearby end can do without
             near = origin + way * min(_MANY_ERRORS * self._width(form), abs(last - origin))
             near = near if self._has_error else origin
             found = crossing(along, origin, at_start, step, near)

@@ -146,19 +146,24 @@ def fit_afresh(
         objective = guarded
     objective, start = probed(objective, x)
     found = _solve(objective, start, signals, search)
-    was_idle = objective.free & objective.probe.is_idle
-    if not was_idle.any():
-        return found
-    # What had no effect at the start, as below a break outside the data, is probed where it has.
-    is_alive = np.any(was_idle & np.isfinite(found.point.steps))
-    if not (is_alive or search):
-        return found
-    x = found.point.x if is_alive else _in_the_middle(found)
-    objective, start = probed(objective, x)
+    return _revived(found, signals) if np.any(objective.free & objective.probe.is_idle) else found
+
+
+def _revived(fit: Fit, signals: Collection[int] | None) -> Fit:
+    """Probe again where a parameter has an effect, if it had none at the start.
+
+    That is at the minimum for a line that has entered the data, and with the break among the data
+    for an index beyond it.
+    """
+    was_idle = fit.objective.free & fit.bank.probe.is_idle
+    is_alive = np.any(was_idle & np.isfinite(fit.point.steps))
+    if not (is_alive or fit.search):
+        return fit
+    objective, start = probed(fit.objective, fit.point.x if is_alive else _in_the_middle(fit))
     if np.all(objective.probe.is_idle[was_idle]):
-        return found
-    again = _solve(objective, start, signals, search)
-    return again if is_alive or again.point.value < found.point.value - LOWER else found
+        return fit
+    again = _solve(objective, start, signals, fit.search)
+    return again if is_alive or again.point.value < fit.point.value - LOWER else fit
 
 
 def _in_the_middle(fit: Fit) -> Array:

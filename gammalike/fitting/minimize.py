@@ -74,10 +74,11 @@ def _possible(objective: Objective, x: Array) -> Array:
     lowest = objective.values(best)
     for shift in _SHIFTS:
         rows = np.flatnonzero(np.isinf(lowest))
-        for i in objective.free_positions if rows.size else ():
-            trial = objective.clip(
-                moved(x[:, rows], i, x[i, rows] + shift * objective.probe.scales[i])
-            )
+        if not rows.size:
+            break
+        for i in objective.free_positions:
+            shifted = x[i, rows] + shift * objective.probe.scales[i]
+            trial = objective.clip(moved(x[:, rows], i, shifted))
             found = objective.take(rows).values(trial)
             is_better = found < lowest[rows]
             best = moved(best, (..., rows[is_better]), trial[:, is_better])
