@@ -17,7 +17,8 @@ from tests.differential.reference import Reference
 from tests.differential.rewriting import Rewriting, draw_rewriting
 
 
-@pytest.mark.parametrize("number", range(3 * len(KINDS)))
+# The last is a cutoff, whose limit on the amplitude lies far along a bent valley.
+@pytest.mark.parametrize("number", [*range(3 * len(KINDS)), 9074])
 def test_no_answer_is_wrong(number):
     drawn = problem(number)
     wrong = [str(verdict) for verdict in judge(drawn) if verdict.outcome == WRONG]

@@ -33,6 +33,7 @@ _MARGIN = 3  # above the lowest point, within which a search follows a valley to
 _MOST_VALLEYS = 8
 _CREEP = 0.015  # a gain along a flat valley that moves no end by 1 %, and would recur without end
 _NEAR = 0.3  # errors, within which a point is a good start from either side
+_FAR = 3  # errors, up to which the correlations at the best fit show the way
 _SLACK = 0.5  # sigmas by which a start may lie above what the errors suggest
 
 
@@ -242,7 +243,10 @@ class Profile:
             self.held.widths[:, rows] if self.held.widths.ndim > 1 else self.held.widths[:, None]
         )
         sigmas = np.sqrt(np.maximum(self._known.value[nearest] - best, 0.0)) + _SLACK
-        if np.all(value < best + (sigmas + np.linalg.norm(shift / widths, axis=0)) ** 2):
+        distance = np.linalg.norm(shift / widths, axis=0)
+        if not self.has_rows and distance.max() > _FAR:  # a valley is seldom straight for so long
+            return self._most_promising(objective, [x, plain], values)
+        if np.all(value < best + (sigmas + distance) ** 2):
             return x
         amounts = Amounts(held.take(np.tile(np.arange(len(value)), 2)))
         both = projected(amounts.objective, amounts.of(np.hstack([x, plain])), tolerance=0.1)
