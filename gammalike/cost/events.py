@@ -29,6 +29,8 @@ _SAFE_RANGE = 1e35  # so many factors within this range neither overflow nor und
 _GUARDS = 128  # places at which a searched density must not be negative
 _SAMPLE = 1000  # events, and also even steps, at which a model's shape is examined
 
+Predict = Callable[[Args], Arrays]
+
 
 class Plan(NamedTuple):
     """At which places a fit evaluates a list of events along one axis.
@@ -56,6 +58,22 @@ class Plan(NamedTuple):
         low, high = np.where(np.isfinite(bounds[0]), bounds[0], [x.min(), x.max()])
         guards = low + (high - low) * (np.arange(_GUARDS) + 0.5) / _GUARDS
         return np.concatenate([x, guards]), np.concatenate([repeats, np.zeros(_GUARDS)])
+
+    def guarded(self, predict: Predict, density: Integrand, x: Array) -> Predict:
+        """Return the prediction at some `places`, with a guard at each parameter's value too."""
+        if not self.guards or x.ndim > 1 or not x.size:
+            return predict
+        return partial(_with_dips, predict, density, x[-_GUARDS], x[-1])
+
+
+def _with_dips(predict: Predict, density: Integrand, low: float, high: float, args: Args) -> Arrays:
+    """Put a negative dip, which may be narrower than any gap, in the place of the last guard."""
+    (prediction,) = predict(args)
+    places = np.hstack(np.broadcast_arrays(*args)).clip(low, high)
+    lowest = density(places, args).min(axis=-1)
+    if np.any(lowest < 0):
+        prediction[..., -2] = np.where(lowest < 0, lowest, prediction[..., -2])
+    return (prediction,)
 
 
 def _merged(x: Array, repeats: Array, cells: int) -> tuple[Array, Array]:
@@ -116,7 +134,8 @@ class Events:
     def fitted(self, plan: Plan) -> Term:
         """Return the events as the minimiser takes them."""
         x, repeats = plan.places(self.x, self.repeats, self.domain.bounds)
-        return Term(EVENTS, (np.append(repeats, self.number),), partial(self._fitted, x))
+        predict = plan.guarded(partial(self._fitted, x), self.density, x)
+        return Term(EVENTS, (np.append(repeats, self.number),), predict)
 
     def _fitted(self, x: Array, args: Args) -> Arrays:
         density, total = self.density(x, args), self.expected(args)
@@ -231,11 +250,11 @@ def _expected_on_nodes(lists: Sequence[Events], args: Args) -> Term:
     return Term(lists[0].law, (np.zeros_like(predict(args)[0]),), predict)
 
 
-def _side_by_side(parts: Sequence[Callable[[Args], Arrays]], args: Args) -> Arrays:
+def _side_by_side(parts: Sequence[Predict], args: Args) -> Arrays:
     return (side_by_side([part(args)[0] for part in parts]),)
 
 
-def _normalised(law: Multinomial, predict: Callable[[Args], Arrays], args: Args) -> Arrays:
+def _normalised(law: Multinomial, predict: Predict, args: Args) -> Arrays:
     return (law.normalised(predict(args)[0]),)
 
 

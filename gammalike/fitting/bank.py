@@ -27,6 +27,9 @@ from gammalike.numerics.arrays import Array, Mask, moved
 FEW_EVENTS = 5
 """A shape whose effective number of events is lower may be a chance clump."""
 
+SHORT_AXIS = 24
+"""Points on a grid's first axis, up to which each is worth a descent."""
+
 _CELLS = 4096  # into which a longer list of events is merged, while it is searched
 _CELLS_PER_RADIAN = 4  # that an axis needs, or else the events stay as they are
 _GRID_WORK = 3e6  # in bins, for the grid of several parameters
@@ -151,7 +154,9 @@ class Bank:
         first, *others = axes
         axes = axes | {j: self._without_clumps(j, axes[j]) for j in others}
         for spacing in np.linspace(min(SPACING * len(axes), _WIDEST), _WIDEST, 4):
-            grid = {first: axes[first].grid(min(spacing, axes[first].length / _FEWEST_POINTS))}
+            length = axes[first].length
+            finest = min(max(SPACING, length / (SHORT_AXIS - 2)), length / _FEWEST_POINTS)
+            grid = {first: axes[first].grid(min(spacing, finest))}
             for j in others:
                 values = axes[j].grid(min(spacing, axes[j].length / (_FEWEST_POINTS - 1) + 1e-9))
                 grid[j] = np.union1d(values, self._start(j))

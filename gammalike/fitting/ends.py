@@ -130,11 +130,23 @@ class ProfileCurve:
             return np.array([bound])
         for _ in range(_MOST_VALLEYS):
             end = self._crossing(excess, side, start, at_start, bound)
-            if self.profile.has_rows or end[0] in (bound, start) or not self._finds_lower(end):
+            if self.profile.has_rows or end[0] in (bound, start):
+                return end
+            if not (self._finds_lower(end) or self._has_lost_valley(excess, start, end[0])):
                 return end
             start = float(end[0])
             at_start = excess(start)
         raise self.profile.unsettled()
+
+    def _has_lost_valley(self, excess: Excess, start: float, end: float) -> bool:
+        """Whether the profile jumps at an end only because the minimiser left its valley there."""
+        if not excess(end) < -_SHORT:
+            return False
+        self.profile.follow(self.minimum(end).x[:, 0])
+        return bool(excess(self._just_beyond(start, end)) < 0)
+
+    def _just_beyond(self, start: float, end: float) -> float:
+        return float(np.clip(end + _JUST_BEYOND * (end - start), *self._limits))
 
     def _crossing(
         self, excess: Excess, side: int, start: Any, at_start: Any, bound: float
@@ -196,7 +208,7 @@ class ProfileCurve:
             return last
         if is_bound or excess(end) > -_SHORT:
             return end
-        beyond = self.minimum(np.clip(end + _JUST_BEYOND * (end - start), *self._limits))
+        beyond = self.minimum(self._just_beyond(start, end))
         if np.isinf(beyond.value[0]) and overflows(self.objective, beyond.x[:, 0]):
             return float((self.held.upper if end > start else self.held.lower)[0])
         self.profile.refuse_unsound(beyond)

@@ -20,7 +20,7 @@ from gammalike.fitting.objective import FitError, Objective
 from gammalike.fitting.probing import probed
 from gammalike.fitting.reach import refuse_unreachable
 from gammalike.fitting.result import Fit
-from gammalike.fitting.search import LOWER, Found, Search, doubtful
+from gammalike.fitting.search import LOWER, Found, Search, searched
 from gammalike.fitting.start import check_domains, checked_start
 from gammalike.fitting.summary import fit_at
 from gammalike.inputs import checks
@@ -204,8 +204,7 @@ def _solve(
             best, found = Search(bank, objective.shapes).chosen(objective, Minima.of(own), best)
         if search and (own is None or best.value[0] < own.value):
             first = best
-            searcher = Search(bank, doubtful(objective, best))
-            best, found = searcher(objective, best, may_rise=own is None)
+            best, found = searched(bank, objective, best, objective.shapes, may_rise=own is None)
             if best.converged[0] and best.value[0] != first.value[0]:
                 best = best.or_lower(minimize(objective, best.x, _TOLERANCE))
         _refuse_unsound(objective, start, best)

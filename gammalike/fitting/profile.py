@@ -23,12 +23,13 @@ from gammalike.fitting.objective import FitError, Objective
 from gammalike.fitting.projection import projected
 from gammalike.fitting.regularity import CLOSE
 from gammalike.fitting.result import Fit
-from gammalike.fitting.search import LOWER, Search, doubtful
+from gammalike.fitting.search import LOWER, searched
 from gammalike.numerics.arrays import Array
 
 T = TypeVar("T")
 
 _MOST_RELOCATIONS = 4
+_MOST_REFITS = 2  # from points of one profile that lead to a spike or a run-off, and so in vain
 _MARGIN = 3  # above the lowest point, within which a search follows a valley to its end
 _MOST_VALLEYS = 8
 _CREEP = 0.015  # a gain along a flat valley that moves no end by 1 %, and would recur without end
@@ -86,6 +87,7 @@ class Profile:
         self._known = best
         self._known_at = self.at_best
         self._valleys: list[Array] = []
+        self._refits_left = _MOST_REFITS
 
     @classmethod
     def of(cls, fit: Fit, held: Held) -> Profile:
@@ -141,8 +143,7 @@ class Profile:
         if not among:
             return False
         own = known if self.held.positions else minimize(objective, known.x)
-        among = [j for j in doubtful(objective, own) if j in among]
-        found, _ = Search(bank, among, _MARGIN)(objective, own)
+        found, _ = searched(bank, objective, own, among, _MARGIN)
         if not found.value[0] < own.value[0] - LOWER:
             return False
         self.follow(found.x[:, 0])
@@ -273,7 +274,10 @@ class Profile:
         if fit is None:
             self.best = self.best.or_lower(minimize(self.objective, lower.x[:, None]))
             self.at_best = self.held.of(self.best.x)
-        elif np.isfinite(fit.errors).all() or lower.value < fit.point.value - _CREEP:
+            return
+        is_creep = not np.isfinite(fit.errors).all() and lower.value > fit.point.value - _CREEP
+        if self._refits_left and not is_creep:
+            self._refits_left -= 1
             better = refit(fit, fit.objective, lower.x, keeps_own=True)
             if better.point.value < fit.point.value - LOWER:
                 raise _BetterMinimum(better)

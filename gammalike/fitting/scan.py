@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from gammalike.fitting.bank import Grid
+from gammalike.fitting.bank import SHORT_AXIS, Grid
 from gammalike.fitting.minima import Minima
 from gammalike.fitting.objective import Objective
 from gammalike.fitting.projection import projected
@@ -25,6 +25,7 @@ _WORK = 1e6  # in bins, for evaluating the grids of all rows outright ...
 _FEWEST_POINTS = 24  # ... but for each at least so many points
 _SHORT_GRID = 8  # points, which take no longer to evaluate than one descent
 _SAMPLE = 16  # grid points that tell its depth
+_SAME = 1e-6  # within which two costs are equal but for rounding
 _COSTS = 2**17  # of the rows that are ranked at a time
 
 
@@ -66,6 +67,8 @@ class Scan:
     ) -> tuple[Any, Minima]:
         """Return the filter's dips, or the true ones in the rows for which the filter fails."""
         costs, amplitudes = self.templates.costs(objective, x.shape[1])
+        is_void = self._on_level_lines(costs)
+        costs[is_void] = np.inf
         place = partial(self._place, objective, x, amplitudes)
         rows, points = self._dips(costs, margin)
         starts = _solved(objective.take(rows), place(rows, points), x[:, rows])
@@ -81,9 +84,16 @@ class Scan:
         tried = np.argsort(costs[misled], axis=1)[:, :size]
         own = np.repeat(misled, tried.shape[1])
         evaluated = _solved(objective.take(own), place(own, tried.ravel()), x[:, own])
+        evaluated.value[is_void[own, tried.ravel()]] = np.inf
         found, chosen = self._dips_among(evaluated, tried, margin)
         is_kept = ~is_misled[rows]
         return np.r_[rows[is_kept], misled[found]], Minima.joined(starts.take(is_kept), chosen)
+
+    def _on_level_lines(self, costs: Array) -> Mask:
+        """Return the points at which the first axis has no effect, as at a wave's depth of 0."""
+        lines = costs.reshape(len(costs), self._shape[0], -1)
+        is_level = (np.ptp(lines, axis=1, keepdims=True) < _SAME) & (lines.shape[2] > 1)
+        return np.broadcast_to(is_level, lines.shape).reshape(costs.shape)
 
     def _place(
         self, objective: Objective, x: Array, amplitudes: Array, rows: Any, points: Any
@@ -102,11 +112,20 @@ class Scan:
         return dips[0], evaluated.take(columns[dips])
 
     def _dips(self, costs: Array, margin: float) -> tuple[Any, Any]:
-        """Return the rows and points of the lowest local minima."""
+        """Return the rows and points of the lowest local minima, and of a short grid's ridge."""
         is_dip = _is_local_minimum(costs.reshape(-1, *self._shape)).reshape(costs.shape)
+        most = _STARTS_PER_AXIS * len(self._shape)
+        if len(self._shape) > 1 and self._shape[0] <= SHORT_AXIS:
+            lines = costs.reshape(len(costs), self._shape[0], -1)
+            is_dip |= (lines == lines.min(axis=2, keepdims=True)).reshape(costs.shape)
+            most += self._shape[0]
         highest = costs.min(axis=1) + margin + _ROUGHNESS * len(self._shape) * _depths(costs)
-        rows, points = np.nonzero(is_dip & (costs <= highest[:, None]))
-        is_kept = ranks(rows, costs[rows, points]) < _STARTS_PER_AXIS * len(self._shape)
+        rows, points = np.nonzero(is_dip & (costs <= highest[:, None]) & np.isfinite(costs))
+        # Points of a plateau, where some axis has no effect, are one start.
+        levels = np.array([rows, np.round(costs[rows, points] / _SAME)])
+        distinct = np.sort(np.unique(levels, axis=1, return_index=True)[1])
+        rows, points = rows[distinct], points[distinct]
+        is_kept = ranks(rows, costs[rows, points]) < most
         return rows[is_kept], points[is_kept]
 
 

@@ -40,6 +40,11 @@ class Found(NamedTuple):
     minima: Minima
     handicap: Array
 
+    def joined(self, more: Found) -> Found:
+        """Return these and more."""
+        minima = Minima.joined(self.minima, more.minima)
+        return Found(np.r_[self.rows, more.rows], minima, np.r_[self.handicap, more.handicap])
+
 
 class Search:
     """Searches the groups of a bank that have any of some shape parameters.
@@ -272,11 +277,7 @@ class _Run:
         # A higher point that is no minimum still shows what else the data allow.
         is_higher = found.value > self.best.value[rows]
         is_kept = np.isfinite(found.value) & (found.converged | is_higher)
-        self.found = Found(
-            np.r_[self.found.rows, rows[is_kept]],
-            Minima.joined(self.found.minima, found.take(is_kept)),
-            np.r_[self.found.handicap, handicap[is_kept]],
-        )
+        self.found = self.found.joined(Found(rows[is_kept], found.take(is_kept), handicap[is_kept]))
         chosen = self._choice()
         self.best, self.handicap = self.found.minima.take(chosen), self.found.handicap[chosen]
 
@@ -297,10 +298,15 @@ class _Run:
         rows, minima, handicap = self.found
         # A minimum at which a component is off has no shape. It beats only what is no minimum.
         has_shape = np.isfinite(minima.steps[self._shapes]).all(axis=0)
-        is_rival = (handicap == 0) & (has_shape | np.isin(rows, rows[np.isinf(handicap)]))
-        lowest = np.full(len(self.best.value), np.inf)
-        np.minimum.at(lowest, rows[is_rival], values[is_rival])
-        return np.asarray((handicap > 0) & (lowest[rows] < values + handicap))
+
+        def lowest(among: Mask) -> Array:
+            found = np.full(len(self.best.value), np.inf)
+            np.minimum.at(found, rows[among], values[among])
+            return found[rows]
+
+        is_sound = handicap == 0
+        rivals = np.where(np.isinf(handicap), lowest(is_sound), lowest(is_sound & has_shape))
+        return np.asarray(~is_sound & (rivals < values + handicap))
 
     def _tie_breaks(self, is_own: Mask) -> Array:
         """Return slight costs that favour a row's own minimum, and then those near the start."""
@@ -326,8 +332,28 @@ def _about(objective: Objective, shapes: list[int]) -> Objective:
     return objective.on_parts(parts).fixing(np.flatnonzero(~is_local))
 
 
-def doubtful(objective: Objective, own: Minima) -> list[int]:
-    """Return the shapes that are worth a search in one row of data, given its own minimum."""
+def searched(
+    bank: Bank,
+    objective: Objective,
+    own: Minima,
+    among: Iterable[int],
+    margin: float = DETECTION,
+    may_rise: bool = False,
+) -> tuple[Minima, Found]:
+    """Search one row of data in the shapes that are in doubt, at its own or at a later minimum."""
+    best, found = own, Found(np.zeros(1, int), own, np.zeros(1))
+    among, done = set(among), set()
+    while not (shapes := among.intersection(_doubtful(objective, best))) <= done:
+        before = best
+        best, more = Search(bank, shapes, margin)(objective, best, may_rise)
+        found = found.joined(more) if done else more
+        done |= shapes
+        if best.value[0] == before.value[0]:
+            break
+    return best, found
+
+
+def _doubtful(objective: Objective, own: Minima) -> list[int]:
     if not (own.converged[0] and np.isfinite(own.value[0])):
         return objective.shapes
     amounts = Amounts(objective)

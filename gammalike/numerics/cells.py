@@ -101,24 +101,44 @@ class Cells:
         cells.high[at[0][has_next], has_next] = cuts[has_next + 1]
         return cells
 
+    def snapped(self, parts: int, points: Array) -> Cells:
+        """After a `split` of one axis, move the nearest cut onto each point within a former cell.
+
+        ``points`` has a row for each former cell.
+        """
+        low, high = self.low.reshape(-1, parts).copy(), self.high.reshape(-1, parts).copy()
+        for point in points.T:
+            cell = np.flatnonzero((low[:, 0] < point) & (point < high[:, -1]))
+            cut = np.abs(low[cell, 1:] - point[cell, None]).argmin(axis=1)
+            low[cell, cut + 1] = high[cell, cut] = point[cell]
+        return Cells(low.reshape(1, -1), high.reshape(1, -1), self.tag, self.weight)
+
     def holding(self, points: Array) -> Any:
         """Return which cells hold any of some points, shaped (dimensions, points)."""
+        return self._holds(points).any(axis=0)
+
+    def _holds(self, points: Array) -> Any:
         points = points[..., None]
-        inside = (self.low[:, None] <= points) & (points <= self.high[:, None])
-        return inside.all(axis=0).any(axis=0)
+        return np.all((self.low[:, None] <= points) & (points <= self.high[:, None]), axis=0)
 
     def cut(self, points: Array) -> Cells:
         """Divide the cells that hold a point along every axis, so that a node lies on it."""
         cells = self
-        for point in points.T:
-            for axis, value in enumerate(point):
-                inside = (cells.low[axis] < value) & (value < cells.high[axis])
-                hit = np.flatnonzero(inside & cells.holding(point[:, None]))
-                size = len(cells)
-                cells = cells[np.concatenate([np.arange(size), hit])]
-                cells.high[axis, hit] = value
-                cells.low[axis, size:] = value
+        for axis in range(self.dimensions if points.size else 0):
+            point, parent = np.nonzero(cells._holds(points))
+            cells = cells._cut_at(axis, parent, points[axis, point])
         return cells
+
+    def _cut_at(self, axis: int, parent: Any, places: Array) -> Cells:
+        """Divide some cells, which may be repeated, at a place each."""
+        starts = np.r_[self.low[axis], places]
+        parent = np.r_[np.arange(len(self)), parent]
+        order = np.lexsort((starts, parent))
+        cells = self[parent[order]]
+        cells.low[axis] = starts[order]
+        has_next = np.flatnonzero(np.diff(parent[order]) == 0)
+        cells.high[axis, has_next] = cells.low[axis, has_next + 1]
+        return cells[cells.high[axis] > cells.low[axis]]
 
     def place(self, t: Array) -> tuple[Array, Array]:
         """Map points of the unit box, shaped (dimensions, cells or 1, points), into the cells.

@@ -182,9 +182,11 @@ class Integrator:
         rough = self._rough(moments, rows)
         integrals = np.where(rough, 0.0, moments[:, 0]).reshape(rows, -1)
         if len(self.cells) > self.size:
-            starts = np.searchsorted(self.cells.tag, np.arange(self.size))
-            integrals = np.add.reduceat(integrals, starts, axis=1)
-        hiding = self._hiding(f, args, stretch, values.reshape(rows, len(self.cells), -1))
+            tags = self.cells.tag + self.size * np.arange(rows)[:, None]
+            integrals = np.bincount(tags.ravel(), integrals.ravel(), rows * self.size)
+            integrals = integrals.reshape(rows, -1)
+        spots = self._spots_by_row(args, stretch, rows)
+        hiding = self._hiding(f, args, spots, values.reshape(rows, len(self.cells), -1))
         rough.reshape(rows, -1)[hiding] = False
 
         def rowwise(cells: Cells) -> Array:
@@ -194,24 +196,28 @@ class Integrator:
             row, index = np.divmod(np.flatnonzero(rough), len(self.cells))
             cells = self.cells[index]
             np.add(cells.tag, row * self.size, out=cells.tag)  # each row gets tags of its own
-            refined, _ = self._refine(rowwise, cells, moments[rough], integrals.ravel())
+            refined, _ = self._refine(rowwise, cells, moments[rough], integrals.ravel(), spots)
             integrals = refined.reshape(rows, -1)
         for row in hiding:
             *own, own_stretch = (float(a[row, 0]) if np.ndim(a) else a for a in [*args, stretch])
             integrals[row] = self(f, own, own_stretch)
         return integrals
 
-    def _hiding(self, f: Integrand, args: Args, stretch: Any, at_nodes: Array) -> Any:
-        """Return the rows with a line at a parameter's value that their nodes all but miss."""
+    def _spots_by_row(self, args: Args, stretch: Any, rows: int) -> Array:
+        """Return where each row may have a line or a break on a single axis, or else NaN."""
         places = [] if self._smooth or self.cells.dimensions > 1 else self._places(args)
-        spots = np.empty((len(at_nodes), len(places)))
+        spots = np.empty((rows, len(places)))
         for k, place in enumerate(places):
             spots[:, k : k + 1] = stretch * place
         low, high = self._ranges[0]
         is_inside = (spots > low) & (spots < high)
-        if not is_inside.any():
+        return np.where(is_inside, spots, np.nan)[:, is_inside.any(axis=0)]
+
+    def _hiding(self, f: Integrand, args: Args, spots: Array, at_nodes: Array) -> Any:
+        """Return the rows with a line at a parameter's value that their nodes all but miss."""
+        if not spots.size:
             return np.empty(0, int)
-        spots = np.where(is_inside, spots, self.cells.nodes[0][0])[:, is_inside.any(axis=0)]
+        spots = np.where(np.isnan(spots), self.cells.nodes[0][0], spots)
         cells = np.searchsorted(self.cells.low[0], spots, "right") - 1
         around = at_nodes[np.arange(len(spots))[:, None], cells]
         least, most = around.min(axis=-1), around.max(axis=-1)
@@ -237,7 +243,8 @@ class Integrator:
             hiding, missed = self._judge(np.abs(unseen), moments)
             if sharp.size or np.count_nonzero(missed):
                 explained = suspect & self.cells.holding(self._spots(args, stretch, []))
-                is_found = np.any(missed & ~explained) or np.isin(sharp, self._landmarks).any()
+                spikes = _sharp(spots, values[stencils_start:], _MISSED)
+                is_found = np.any(missed & ~explained) or np.isin(spikes, self._landmarks).any()
                 survey.found |= bool(is_found)
             suspect |= hiding
         moments = self._without_fixed_kinks(at_nodes, moments)
@@ -346,9 +353,17 @@ class Integrator:
         return total * (self.tolerance / 100 / len(self.cells)) + 1e-300
 
     def _refine(
-        self, evaluate: Callable[[Cells], Array], cells: Cells, moments: Array, known: Array
+        self,
+        evaluate: Callable[[Cells], Array],
+        cells: Cells,
+        moments: Array,
+        known: Array,
+        spots: Array | None = None,
     ) -> tuple[Array, list[Cells]]:
-        """Split rough cells until they are resolved, and add them to the ``known`` integrals."""
+        """Split rough cells until they are resolved, and add them to the ``known`` integrals.
+
+        The first cuts fall on each row's ``spots``, which resolves a break at once.
+        """
         dimensions = cells.dimensions
         parts = 6 if dimensions == 1 else 3
         budget = _MOST_NODES + 2000 * (len(known) - self.size)  # more for each row of a batch
@@ -360,6 +375,8 @@ class Integrator:
             errors = np.abs(moments[:, 1:]).reshape(len(cells), dimensions, 2).sum(axis=2)
             before = np.repeat(_relative_error(moments), parts)
             cells = cells.split(parts, errors.argmax(axis=1))
+            if spots is not None and spots.size and not leaves:
+                cells = cells.snapped(parts, spots[cells.tag[::parts] // self.size])
             moments = cells.moments(evaluate(cells))
             estimate = known + np.bincount(cells.tag, moments[:, 0], len(known))
             slack = self._slack(np.abs(estimate).reshape(-1, self.size).sum(axis=1))
@@ -393,12 +410,12 @@ def _relative_error(moments: Array) -> Array:
     return np.asarray(sizes[:, 1:].sum(axis=1) / (sizes[:, 0] + 1e-300))
 
 
-def _sharp(spots: Array, at_stencils: Array) -> Array:
+def _sharp(spots: Array, at_stencils: Array, least: float = _SHARP) -> Array:
     """Return the spots at which the integrand has a kink or a line."""
     if not spots.size:
         return spots
     around = at_stencils.reshape(-1, len(_STENCIL))
-    return spots[:, np.abs(around.dot(_FOURTH_DIFFERENCE)) > _SHARP * np.abs(around[:, 2])]
+    return spots[:, np.abs(around.dot(_FOURTH_DIFFERENCE)) > least * np.abs(around[:, 2])]
 
 
 def bin_integrator(

@@ -62,7 +62,7 @@ class Reference:
             np.vstack([self.given, self.starts(self.plausible, self.likelihood.starts)])
         )
         for component in self.likelihood.components:
-            self.add_minima(self.redrawn(component))
+            self.add_minima(self.redrawn(component, self.known()[0]))
 
     def plausible_range(self, name):
         low, high = self.bounds[name]
@@ -120,9 +120,9 @@ class Reference:
         blind, others = np.split(candidates, [count // 2])
         return np.vstack([blind, others[np.argsort(self.descent.costs(others))[: count // 2]]])
 
-    def redrawn(self, component):
+    def redrawn(self, component, x):
         drawn = self.draw(self.plausible, 2 * COMPONENT_STARTS * CANDIDATES)
-        rows = np.where(np.isin(self.names, component), drawn, self.known()[0])
+        rows = np.where(np.isin(self.names, component), drawn, x)
         return self.chosen(rows, COMPONENT_STARTS)
 
     def known(self):
@@ -193,6 +193,7 @@ class Reference:
         searches = (
             self.known,
             lambda: self.along_valley(bounds),
+            *(lambda own=own: self.redrawn(own, x) for own in self.likelihood.components),
             lambda: self.starts(self.plausible | ranges, count),
             lambda: self.starts(self.stretched() | ranges, count),
         )

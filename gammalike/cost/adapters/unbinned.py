@@ -118,7 +118,8 @@ class EventList(Adapter, EventCost):
         bounds = np.array([[-np.inf, np.inf]]) if self._bounds is None else self._bounds
         x, repeats = plan.places(self._events, self._repeats, bounds)
         data = (np.append(repeats, self.number),)
-        return [Term(LOG_EVENTS if is_logarithmic else EVENTS, data, partial(self._fitted, x))]
+        predict = plan.guarded(partial(self._fitted, x), self._model, x)
+        return [Term(LOG_EVENTS if is_logarithmic else EVENTS, data, predict)]
 
     def _fitted(self, x: Array, args: Args) -> Arrays:
         total, values = self._model.as_given(x, args)
