@@ -16,9 +16,17 @@ from tests.differential.problems import KINDS, numbers_of, problem
 from tests.differential.reference import Reference
 from tests.differential.rewriting import Rewriting, draw_rewriting
 
+HARD = {
+    9074: "a cutoff whose limit on the amplitude lies far along a bent valley",
+    20050: "a weak wave whose depth has a bound at 0",
+    20163: "a break between the points of a coarse grid",
+    20246: "a profile whose amplitude drops to 0 beyond the valley",
+    20325: "lines that swap their labels",
+    30366: "a model that reuses its output, with as many events as nodes",
+}
 
-# The last is a cutoff, whose limit on the amplitude lies far along a bent valley.
-@pytest.mark.parametrize("number", [*range(3 * len(KINDS)), 9074])
+
+@pytest.mark.parametrize("number", [*range(3 * len(KINDS)), *HARD])
 def test_no_answer_is_wrong(number):
     drawn = problem(number)
     wrong = [str(verdict) for verdict in judge(drawn) if verdict.outcome == WRONG]

@@ -138,7 +138,8 @@ class Events:
         return Term(EVENTS, (np.append(repeats, self.number),), predict)
 
     def _fitted(self, x: Array, args: Args) -> Arrays:
-        density, total = self.density(x, args), self.expected(args)
+        total = self.expected(args)
+        density = self.density(x, args)  # last, as a model may reuse its output array
         # An infinite total stands for a density that is negative somewhere.
         if self.extended:
             return with_total(density, np.where(total == np.inf, -1.0, total))

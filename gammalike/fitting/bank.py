@@ -6,7 +6,7 @@ The bank is laid out about the user's start, once for a fit and all its profiles
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -44,10 +44,16 @@ Grid = dict[int, Array]
 
 
 class Group(NamedTuple):
-    """Shape parameters, and the amplitudes of the components that they shape."""
+    """Shape parameters, the amplitudes of the components that they shape, and their parts."""
 
     shapes: list[int]
     owners: list[int]
+    parts: tuple[Part, ...]
+
+    def is_part_of(self, other: Group) -> bool:
+        """Whether the other's shapes belong to these components and to more, in the same data."""
+        is_shared = bool(self.owners) and set(self.owners) < set(other.owners)
+        return is_shared and self.parts == other.parts
 
 
 class Bank:
@@ -111,10 +117,10 @@ class Bank:
         wanted = set(among)
         if not wanted:
             return []
-        groups: dict[tuple[tuple[int, ...], ...], Group] = {}
+        groups: dict[Hashable, Group] = {}
         for j, owners in self.owners.items():
-            key = tuple(owners), tuple(map(id, self.objective.parts_with([j])))
-            groups.setdefault(key, Group([], owners)).shapes.append(j)
+            parts = tuple(self.objective.parts_with([j]))
+            groups.setdefault((*owners, parts), Group([], owners, parts)).shapes.append(j)
         return [group for group in groups.values() if not wanted.isdisjoint(group.shapes)]
 
     def axis(self, j: int) -> Axis | None:
@@ -227,7 +233,8 @@ class Bank:
         is_defined = np.ones(rows.shape[1], bool)
         for part, index, rest, components in linearised(objective, rows, which):
             is_defined &= np.isfinite(rest[-1]).all(axis=-1)
-            for k, white in zip(index, whitened(self._weights(part), components), strict=True):
+            whites = whitened(self._weights(part), components) if components else ()
+            for k, white in zip(index, whites, strict=False):
                 by_owner[k].append(white)
         shapes = []
         for i, parts in zip(owners, by_owner, strict=True):

@@ -88,7 +88,7 @@ class Search:
             for group in self._groups
             for grid in self._grids(rough, self._with_shared(rough, group))
         ]
-        if any(_is_part_of(*pair) for pair in permutations(self._groups, 2)):
+        if any(group.is_part_of(other) for group, other in permutations(self._groups, 2)):
             run.add(*self._pursued(rough, run.best))
         for _ in range(_MOST_SWEEPS):
             before = run.best.value
@@ -117,7 +117,7 @@ class Search:
         """Return a group's shapes, and those that it shares with other components."""
         if not objective.free[group.shapes].any():
             return group.shapes
-        shared = [j for other in self._groups if _is_part_of(group, other) for j in other.shapes]
+        shared = [j for other in self._groups if group.is_part_of(other) for j in other.shapes]
         return group.shapes + shared
 
     def _scanned(
@@ -314,11 +314,6 @@ class _Run:
         offsets = (self.found.minima.x.T - probe.generic) / probe.reach
         distance = np.abs(offsets[:, self._shapes]).sum(axis=1)
         return (_TIE + 3 * probe.noise) * np.where(is_own, -1.0, distance / (1 + distance))
-
-
-def _is_part_of(group: Group, other: Group) -> bool:
-    """Whether the other's shapes belong to the group's components and to more."""
-    return bool(group.owners) and set(group.owners) < set(other.owners)
 
 
 def _about(objective: Objective, shapes: list[int]) -> Objective:

@@ -51,7 +51,8 @@ def test_template_in_toys():
     fit = gl.fit(gl.toys.simulate(cost, truth, rng=1), truth)
     toys = gl.toys.estimates(fit, n=60, rng=1)
     assert np.all(np.abs(toys.bias) < 4 * toys.bias_error)
-    np.testing.assert_allclose(toys.spread, expected.errors, rtol=0.3)
+    about_the_fit = gl.fit(gl.toys.asimov(cost, fit.values), truth)
+    np.testing.assert_allclose(toys.spread, about_the_fit.errors, rtol=0.3)
     fits = (gl.fit(gl.toys.simulate(cost, truth, rng=rng), truth) for _ in range(10))
     assert_uniform([gl.goodness_of_fit(fit, n=9, rng=rng).p_value for fit in fits])
 

@@ -55,7 +55,7 @@ def wilks(problem, fit):
 
 
 def interval(problem, fit):
-    found = gl.interval(fit, problem.interval_of)
+    found = gl.interval(fit, problem.interval_of, method="bounded")  # which has no floor
     ends = problem.rewriting.plain(problem.interval_of, np.array([found.lower, found.upper]))
     return Region(ends, found.has_other_pieces)
 

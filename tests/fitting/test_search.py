@@ -106,16 +106,27 @@ def test_a_parameter_that_the_model_clips_is_brought_back():
     assert list(gl.fit(cost, {"a": 1, "b": 1, "c": 1}).values) == approx([1.5, 0.3, 0.002], 1e-2)
 
 
-def test_the_scan_of_a_measured_cutoff_turns_back():
-    calls = []
+def peak(x, signal, background, mean, width):
+    return signal * np.exp(-0.5 * ((x - mean) / width) ** 2) / (2.5066283 * width) + background
 
-    def cutoff(energy, amplitude, index, lambda_):
-        calls.append(1)
-        return amplitude * energy**-index * np.exp(-lambda_ * energy)
 
-    response = gl.Response(np.geomspace(0.5, 100, 30))
-    cost = gl.CStat(response.fold(cutoff, 600, 2.3, 0.1), response, cutoff)
-    calls.clear()
-    fit = gl.fit(cost, {"amplitude": 200, "index": 2, "lambda_": 0.05})
-    assert fit.values["lambda_"] == approx(0.1, rel=1e-3)
-    assert len(calls) < 250  # a scan of all its ladder takes 400
+def test_a_density_without_its_integral_takes_many_starts_in_one_call():
+    dimensions = []
+
+    def model(x, signal, background, mean, width):
+        dimensions.append(np.ndim(mean))
+        return peak(x, signal, background, mean, width)
+
+    rng = np.random.default_rng(1)
+    cost = gl.Unbinned(np.r_[rng.random(100), rng.normal(0.7, 0.03, 60)], model, (0, 1))
+    fit = gl.fit(cost, {"signal": 10, "background": 100, "mean": 0.2, "width": 0.03})
+    assert fit.values["mean"] == approx(0.7, abs=0.015)
+    assert len(dimensions) < 2000 and 2 in dimensions
+
+
+def test_a_narrow_dip_between_events_cannot_go_negative():
+    events = np.random.default_rng(1).random(100)
+    cost = gl.Unbinned(events, peak, (0, 1), integral=lambda s, b, mean, width: s + b)
+    start = {"signal": -1e-4, "background": 100}
+    fit = gl.fit(cost, start, fixed={"mean": 0.5, "width": 1e-4})
+    assert peak(0.5, *fit.values) == approx(0, abs=0.1)
