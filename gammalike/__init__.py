@@ -23,6 +23,7 @@ from gammalike.cost.unbinned_onoff import UnbinnedOnOff
 from gammalike.counting.counting import Counting, li_ma
 from gammalike.counting.summed import summed
 from gammalike.counting.unified import feldman_cousins_gaussian
+from gammalike.each.fits import Fits, fit_each
 from gammalike.fitting.fit import fit
 from gammalike.fitting.objective import FitError
 from gammalike.fitting.result import Fit
@@ -62,6 +63,7 @@ __all__ = [
     "Counting",
     "Fit",
     "FitError",
+    "Fits",
     "IntegrationError",
     "LogNormal",
     "Normal",
@@ -83,6 +85,7 @@ __all__ = [
     "energy_flux",
     "feldman_cousins_gaussian",
     "fit",
+    "fit_each",
     "fit_position",
     "flux_band",
     "flux_points",

@@ -15,6 +15,8 @@ from gammalike.stats.significance import CLS_BANDS, p_to_sigma
 Rows: TypeAlias = Sequence[Sequence[Any]]
 T = TypeVar("T")
 
+SIDES = {1: "one-sided", 2: "two-sided"}
+
 # Relative steps of a column: five digits show the first, and the second is rounding.
 _SHOWN_STEP = 1e-4
 _LEAST_STEP = 1e-13
@@ -224,7 +226,7 @@ def two_sided(log_p: float) -> dict[str, Any]:
 
 def verdict(log_p: float, significance: float, sides: int) -> Rows:
     """Return the rows in which every test states its outcome."""
-    side = "one-sided" if sides == 1 else "two-sided"
+    side = SIDES[sides]
     return [("p-value", show_p(log_p)), ("significance", f"{significance:.4g} sigma ({side})")]
 
 
@@ -246,7 +248,7 @@ class Interval(Result):
         The construction.
     floored : bool or array
         Whether the upper end was raised to the fewest counts that can be excluded.
-    has_other_pieces : bool
+    has_other_pieces : bool or array
         Whether values around another minimum are allowed too. ``notes`` then says where.
     profile : (lower, upper) or None
         For the method "corrected", the ends that "profile" gives.
@@ -259,7 +261,7 @@ class Interval(Result):
     cl: float
     method: str
     floored: Any = False
-    has_other_pieces: bool = False
+    has_other_pieces: Any = False
     profile: Any = OnDemand()
 
     def _title(self) -> str:

@@ -14,11 +14,11 @@ import gammalike as gl
 LAYERS = [
     {"numerics"},
     {"inputs"},
-    {"stats", "laws", "results"},
+    {"stats", "laws", "results", "workers"},
     {"instrument"},
     {"cost"},
     {"fitting"},
-    {"limits"},
+    {"limits", "each"},
     {"counting", "inference"},
     {"toys"},
     {"astro"},

@@ -22,6 +22,14 @@ class Binned(DataCost):
     _term: Term
     _bins: Bins
 
+    @property
+    def bins(self) -> Bins:
+        """Which bins are used, and how they are merged.
+
+        :meta private:
+        """
+        return self._bins
+
     def term(self) -> Term:
         """Return the cost as data, prediction and law."""
         return self._term

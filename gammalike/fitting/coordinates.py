@@ -5,9 +5,7 @@ So a fit takes the same steps whether a model has ``a``, ``10**a``, ``a**2`` or 
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -84,9 +82,23 @@ class Amounts:
     def _taking_amounts(self, part: Part) -> Part:
         if self.forms.keys().isdisjoint(part.at):
             return part
-        predict = partial(self._predict, part.term.predict, part.at)
-        return replace(part, term=replace(part.term, predict=predict))
+        return replace(
+            part, term=replace(part.term, predict=_Taking(self, part.term.predict, part.at))
+        )
 
-    def _predict(self, predict: Callable[[Args], Arrays], at: list[int], args: Args) -> Arrays:
-        pairs = zip(at, args, strict=True)
-        return predict([self.value(i, a) if i in self.forms else a for i, a in pairs])
+
+@dataclass(frozen=True, eq=False)
+class _Taking:
+    """A prediction that takes amounts."""
+
+    amounts: Amounts
+    predict: Any
+    at: list[int]
+
+    def __call__(self, args: Args) -> Arrays:
+        value, forms = self.amounts.value, self.amounts.forms
+        pairs = zip(self.at, args, strict=True)
+        return tuple(self.predict([value(i, a) if i in forms else a for i, a in pairs]))
+
+    def take(self, rows: Any) -> _Taking:
+        return replace(self, predict=self.predict.take(rows))

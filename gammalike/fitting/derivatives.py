@@ -97,10 +97,11 @@ def scoring(objective: Objective, x: Array, steps: Array) -> Quadratic:
     is_one_point = rows > 1 and (x == x[:, :1]).all() and (steps == steps[:, :1]).all()
     for part, own, index in varied(objective):
         for block in part.blocks(rows, len(own) + 1):
-            at = slice(1) if is_one_point else block
-            here, by_member = changes(part, own, x[:, at], steps[:, at])
+            some = part.take(block)
+            at = slice(1) if is_one_point and not part.differs else block
+            here, by_member = changes(some, own, x[:, at], steps[:, at])
             if by_member:
-                total.add(index, block, scored(part.term.law, part.data(block), here, by_member))
+                total.add(index, block, scored(part.term.law, some.term.data, here, by_member))
     return total
 
 

@@ -86,6 +86,22 @@ def fit(
     Maximum-likelihood fit: cost 0.000 for 0 degrees of freedom
       flux  3e-12  +- 1e-12
     """
+    found = fit_afresh(*read_arguments(cost, start, limits, fixed, signal, domain, search))
+    with found.objective.in_use():
+        check_domains(found.objective, found.point.x)
+        refuse_unreachable(found.objective, found.point)
+        is_as_given = start is None and limits is None and fixed is None
+        if is_as_given and _has_converged(cost):
+            # MIGRAD may stop a few times its goal above the minimum that it is in.
+            gain = found.objective(np.array(cost.values)) - found.point.value
+            return relocated(found) if abs(gain) > 100 * LOWER else found
+    return found
+
+
+def read_arguments(
+    cost: Any, start: Any, limits: Any, fixed: Any, signal: Any, domain: Any, search: Any
+) -> tuple[Objective, Array, list[int] | None, bool]:
+    """Check the arguments of `fit`, and return those of `fit_afresh`."""
     objective, x = _read_cost(cost)
     search = _read_search(cost, search)
     if not objective.names:
@@ -104,18 +120,7 @@ def fit(
     if np.isnan(x).any():
         raise ValueError(f"start lacks a value for {objective.named(np.isnan(x))}")
     pinned = np.flatnonzero(objective.lower == objective.upper)
-    found = fit_afresh(
-        objective.fixing([*held, *pinned]), x, _read_signal(objective, signal), search
-    )
-    with found.objective.in_use():
-        check_domains(found.objective, found.point.x)
-        refuse_unreachable(found.objective, found.point)
-        is_as_given = start is None and limits is None and fixed is None
-        if is_as_given and _has_converged(cost):
-            # MIGRAD may stop a few times its goal above the minimum that it is in.
-            gain = found.objective(np.array(cost.values)) - found.point.value
-            return relocated(found) if abs(gain) > 100 * LOWER else found
-    return found
+    return objective.fixing([*held, *pinned]), x, _read_signal(objective, signal), search
 
 
 def as_fit(given: Any) -> Fit:

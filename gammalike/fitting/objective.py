@@ -220,7 +220,7 @@ class Objective:
         """Return the objective for the data of some rows."""
         if not self.has_rows:
             return self
-        return self.on_parts([part.with_data(part.data(rows)) for part in self.parts])
+        return self.on_parts([part.take(rows) for part in self.parts])
 
     def parts_with(self, positions: Any) -> list[Part]:
         """Return the parts that depend on any of some parameters."""

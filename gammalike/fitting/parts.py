@@ -62,6 +62,8 @@ class Part:
         What it is the constraint of.
     broadcasts : bool
         Whether one call gives the predictions of many rows. Otherwise each row takes a call.
+    differs : bool
+        Whether the rows have predictions of their own, of which ``term.predict.take`` picks some.
     """
 
     term: Term
@@ -69,6 +71,7 @@ class Part:
     piece: Piece | None = None
     measurement: Measurement | None = None
     broadcasts: bool = False
+    differs: bool = False
 
     @property
     def bins(self) -> int:
@@ -91,8 +94,19 @@ class Part:
 
     def with_data(self, data: Arrays) -> Part:
         """Return the same for other data."""
-        term = replace(self.term, data=data)
-        return Part(term, self.at, self.piece, self.measurement, self.broadcasts)
+        return self._with(Term(self.term.law, data, self.term.predict))
+
+    def take(self, rows: Any) -> Part:
+        """Return the same for some rows."""
+        if not self.has_rows:
+            return self
+        predict: Any = self.term.predict
+        return self._with(
+            Term(self.term.law, self.data(rows), predict.take(rows) if self.differs else predict)
+        )
+
+    def _with(self, term: Term) -> Part:
+        return Part(term, self.at, self.piece, self.measurement, self.broadcasts, self.differs)
 
     def blocks(self, rows: int, copies: int = 1) -> Iterator[slice]:
         """Yield as many rows at a time as suit the cache, if each is predicted so many times."""
@@ -105,16 +119,23 @@ class Part:
         What all rows share lacks their axis.
         """
         is_shared = (own == own[:, :1]).all(axis=1).tolist()
+        args = [a.item(0) if same else a[:, None] for a, same in zip(own, is_shared, strict=True)]
+        if self.differs:
+            return self._of_each(args, own.shape[1])
         if all(is_shared):
-            return self._one(own[:, 0].tolist())
+            return self._one(args)
         if self.broadcasts and own.shape[1] * self.bins <= 16 * _NUMBERS:
-            args = [
-                a.item(0) if same else a[:, None] for a, same in zip(own, is_shared, strict=True)
-            ]
             prediction: Arrays | None = tried(self.term.predict, args)
             if prediction is not None:  # otherwise, one row must not fail the others
                 return prediction
         return tuple(map(np.array, zip(*map(self._one, own.T.tolist()), strict=True)))
+
+    def _of_each(self, args: Args, size: int) -> Arrays:
+        """Return the predictions of the rows, or of so many copies of them one after another."""
+        predict: Any = self.term.predict
+        copies = predict.take(np.arange(size) % len(self.term.data[0]))
+        prediction: Arrays | None = tried(copies, args)
+        return prediction or (np.full((size, self.bins), np.nan),) * len(self.term.data)
 
     def predict_copies(self, own: Array) -> Arrays:
         """Return `predict` for parameters shaped (own, copies, rows)."""
@@ -125,7 +146,8 @@ class Part:
         """Return each row's statistic."""
         values = np.empty(own.shape[1])
         for block in self.blocks(len(values)):
-            statistic = self.term.law.statistic(self.data(block), self.predict(own[:, block]))
+            some = self.take(block)
+            statistic = self.term.law.statistic(some.term.data, some.predict(own[:, block]))
             values[block] = statistic @ np.ones(self.bins)  # quicker than a sum of short rows
         return values
 

@@ -19,6 +19,7 @@ from gammalike.fitting.objective import Objective
 from gammalike.fitting.projection import projected
 from gammalike.laws import FittedLaw
 from gammalike.numerics.arrays import Array, Mask, moved
+from gammalike.numerics.linear import diagonal
 
 DETECTION = 25.0
 """The TS of 5 sigma, beyond which a feature is not put down to chance."""
@@ -77,69 +78,76 @@ def _events_behind(objective: Objective, point: Point, j: int) -> float:
     return float(max(np.nan_to_num(shares.sum() ** 2 / (shares @ shares)), 1.0))
 
 
-def in_doubt(objective: Objective, best: Point) -> list[int]:
-    """Return the shape parameters that may have a lower minimum elsewhere.
+def in_doubt(objective: Objective, best: Minima) -> Mask:
+    """Return for each parameter and row whether it is a shape with perhaps a lower minimum.
 
-    One cannot if the cost follows its errors out to 5 sigma, and then climbs by more than all that
+    It has none if the cost follows its errors out to 5 sigma, and then climbs by more than all that
     is left to explain. That needs a cost with a known floor. One with a range is always in doubt.
     """
+    found = _shapes_of(objective, best)
     shapes = [j for j in objective.shapes if not objective.has_range[j]]
     shapes = [j for j in shapes if _has_floor(objective, j)]
     if not shapes:
-        return objective.shapes
-    values = {part: part.values(best.x[part.at, None])[0] for part in objective.parts}
+        return found
+    values = {part: part.values(best.x[part.at]) for part in objective.parts}
     left = np.array([sum(values[part] for part in objective.parts_with([j])) for j in shapes])
     wanted = np.array([0 * left, left]) + DETECTION
-    sigmas = np.sqrt(wanted) * [[1], [_LIKE_PARABOLA]]
+    sigmas = np.sqrt(wanted) * [[[1]], [[_LIKE_PARABOLA]]]
     (near, far), (is_near_inside, is_far_inside) = _rises(objective, best, shapes, sigmas)
     # Beyond a limit there is nothing to find.
     is_smooth = np.abs(np.log(near / DETECTION)) < np.log(_LIKE_PARABOLA)
     is_sure = is_smooth & is_near_inside & ((far > wanted[1]) | ~is_far_inside)
-    return sorted(set(objective.shapes).difference(np.array(shapes)[is_sure.all(axis=0)]))
+    found[shapes] = ~is_sure.all(axis=0)
+    return found
 
 
-def irregular_shapes(objective: Objective, best: Point) -> list[int]:
-    """Return the shape parameters along which the cost does not follow its errors up to `CLOSE`."""
-    shapes = objective.shapes
+def irregular_shapes(objective: Objective, best: Minima) -> Mask:
+    """Return likewise the shapes along which the cost does not follow its errors up to `CLOSE`."""
+    found, shapes = _shapes_of(objective, best), objective.shapes
     if not shapes or not objective.has_law:
-        return shapes
-    sigmas = np.full((1, len(shapes)), np.sqrt(CLOSE))
+        return found
+    sigmas = np.full((1, *found[shapes].shape), np.sqrt(CLOSE))
     (rises,), (is_inside,) = _rises(objective, best, shapes, sigmas)
     # A width is lopsided, and a steep side hides less than a shallow one.
     is_like = (rises > CLOSE / _LIKE_PARABOLA) & (rises < CLOSE * _LIKE_PARABOLA**2)
-    is_regular = np.all(is_like & is_inside, axis=0)
-    return [shapes[k] for k in np.flatnonzero(~is_regular)]
+    found[shapes] = ~np.all(is_like & is_inside, axis=0)
+    return found
+
+
+def _shapes_of(objective: Objective, best: Minima) -> Mask:
+    return moved(np.zeros(best.x.shape, bool), objective.shapes, True)
 
 
 def _rises(
-    objective: Objective, best: Point, shapes: list[int], sigmas: Array
+    objective: Objective, best: Minima, shapes: list[int], sigmas: Array
 ) -> tuple[Array, Mask]:
     """Return the rises at so many errors of each shape, and whether those are within its limits.
 
-    ``sigmas`` are shaped (distances, shapes), and the results (distances, sides, shapes).
+    ``sigmas`` are shaped (distances, shapes, rows), and the results (distances, sides, ...).
     """
-    x = best.x[:, None]
-    ways = _ways(objective, best)[:, shapes]
-    aims = x[..., None, None] + ways[:, None, None] * sigmas[:, None] * [[1], [-1]]
-    rows = objective.clip(aims.reshape(len(x), -1))
-    rises = objective.values(projected(objective, rows, x + 0 * rows, tolerance=0.1)) - best.value
-    is_inside = (rows.reshape(aims.shape) == aims)[shapes, ..., np.arange(len(shapes))]
-    return rises.reshape(aims.shape[1:]), np.moveaxis(is_inside, 0, -1)
+    distances = sigmas[:, None] * np.reshape([1, -1], (2, 1, 1))
+    aims = best.x[:, None, None, None] + _ways(objective, best)[:, None, None, shapes] * distances
+    x = objective.clip(aims.reshape(len(aims), -1))
+    rows = np.arange(x.shape[1]) % len(best.value)
+    each = objective.take(rows)
+    values = each.values(projected(each, x, best.x[:, rows], tolerance=0.1))
+    is_inside = (x.reshape(aims.shape) == aims)[shapes, :, :, np.arange(len(shapes))]
+    return values.reshape(distances.shape) - best.value, np.moveaxis(is_inside, 0, 2)
 
 
-def _ways(objective: Objective, best: Point) -> Array:
+def _ways(objective: Objective, best: Minima) -> Array:
     """Return in each column how all parameters move when one does by its Fisher error, if any."""
-    is_regular = objective.free & ~objective.on_bound(best.x) & np.isfinite(best.steps)
-    held = objective.fixing(np.flatnonzero(~is_regular))
-    x = best.x[:, None]
-    steps = forward_steps(held, x, np.where(is_regular, best.steps, 1.0)[:, None])
-    information = scoring(held, x, steps).cleaned().curvature[..., 0]
-    sizes = np.sqrt(information.diagonal())
-    correlation = np.nan_to_num(information / sizes / sizes[:, None])
-    covariance = np.linalg.inv(correlation + _RIDGE * np.eye(len(sizes)))
-    ways = np.zeros((len(x), len(x)))
-    in_errors = covariance / np.sqrt(covariance.diagonal())
-    ways[np.ix_(is_regular, is_regular)] = in_errors * steps[is_regular] / sizes[:, None]
+    free = objective.free
+    is_regular = free[:, None] & ~objective.on_bound(best.x) & np.isfinite(best.steps)
+    errors = np.where(is_regular, best.steps, objective.probe.scales[:, None])
+    steps = forward_steps(objective, best.x, errors)
+    information = scoring(objective, best.x, steps).cleaned().curvature
+    units = np.nan_to_num(is_regular[free] / np.sqrt(diagonal(information)), posinf=0.0)
+    correlation = (information * units * units[:, None]).T
+    covariance = np.linalg.inv(correlation + _RIDGE * np.eye(len(units))).T
+    in_errors = covariance / np.sqrt(diagonal(covariance))
+    ways = np.zeros((len(free), *best.x.shape))
+    ways[np.ix_(free, free)] = in_errors * (steps[free] * units)[:, None]
     return np.nan_to_num(ways, posinf=0.0, neginf=0.0)
 
 

@@ -181,12 +181,13 @@ class Fit(Table):
         :meta private:
         """
         amounts = Amounts(self.objective)
-        best = amounts.minima_of(Minima.of(self.point)).point()
+        best = amounts.minima_of(Minima.of(self.point))
         rivals = [p.x for p in self.other_minima if p.value < self.point.value + DETECTION]
         is_apart = np.abs(np.reshape(rivals, (-1, len(best.x))) - self.point.x) > self.point.steps
         rivalled = [j for j in self.objective.shapes if is_apart[:, j].any()]
         with self.objective.in_use():
-            return sorted({*rivalled, *irregular_shapes(amounts.objective, best)})
+            irregular = np.flatnonzero(irregular_shapes(amounts.objective, best))
+        return sorted({*rivalled, *irregular.tolist()})
 
     def _from_names(self, values: Mapping[str, float]) -> Array:
         given = self.objective.by_position(values, "x")

@@ -1,7 +1,8 @@
 """A grid search of one component's shapes, which gives the starts for the local minimiser.
 
 A matched filter ranks the grid points, and its best local minima are evaluated. If their costs are
-not as it predicted, as with few counts or a strong source, the grid is evaluated outright.
+not as it predicted, as with few counts or a strong source, the grid is evaluated outright. So it is
+for rows with predictions of their own, which can share no filter.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ from gammalike.fitting.bank import SHORT_AXIS, Grid
 from gammalike.fitting.minima import Minima
 from gammalike.fitting.objective import Objective
 from gammalike.fitting.projection import projected
-from gammalike.fitting.templates import Templates
+from gammalike.fitting.templates import Templates, points_of
 from gammalike.numerics.arrays import Array, Mask, moved
 
 _STARTS_PER_AXIS = 5
@@ -30,12 +31,12 @@ _COSTS = 2**17  # of the rows that are ranked at a time
 
 
 class Scan:
-    """Finds starts on a grid. Objectives are in amounts, and ``reference`` has one set of data."""
+    """Finds starts on a grid by evaluating all of it. Objectives are in amounts."""
 
-    def __init__(self, reference: Objective, x: Array, grid: Grid, owners: list[int]) -> None:
+    def __init__(self, grid: Grid) -> None:
         self.grid = grid
-        self.templates = Templates(reference, x, grid, owners)
         self._shape = tuple(map(len, grid.values()))
+        self._size = int(np.prod(self._shape))
 
     def starts(self, objective: Objective, x: Array, margin: float) -> tuple[Any, Minima]:
         """Return rows, possibly repeated, and a start for each that may end within a margin.
@@ -43,7 +44,7 @@ class Scan:
         The parameters that are not searched are taken from ``x``.
         """
         rows = np.arange(x.shape[1])
-        size = max(_COSTS // self.templates.points.shape[1], 1)
+        size = max(self._points_at_a_time(objective) // self._size, 1)
         blocks = [rows[first : first + size] for first in range(0, len(rows), size)]
         found = [self._starts(objective.take(b), x[:, b], margin, len(rows)) for b in blocks]
         chosen = np.concatenate([b[own] for b, (own, _) in zip(blocks, found, strict=True)])
@@ -60,7 +61,55 @@ class Scan:
     def are_lowest_in_cell(self, rows: Any, minima: Minima) -> Mask:
         """Return which minima have no lower one of the same row at the same grid point."""
         cell = np.ravel_multi_index(self.cells(minima.x).round().astype(int), self._shape)
-        return np.asarray(ranks(rows * np.prod(self._shape) + cell, minima.value) == 0)
+        return np.asarray(ranks(rows * self._size + cell, minima.value) == 0)
+
+    def _points_at_a_time(self, objective: Objective) -> int:
+        return int(_WORK // sum(part.bins for part in objective.parts))
+
+    def _starts(
+        self, objective: Objective, x: Array, margin: float, all_rows: int
+    ) -> tuple[Any, Minima]:
+        own = np.repeat(np.arange(x.shape[1]), self._size)
+        shapes = list(self.grid)
+        points = np.tile(points_of(self.grid, x[:, 0])[shapes], x.shape[1])
+        evaluated = _solved(objective.take(own), moved(x[:, own], shapes, points), x[:, own])
+        costs = evaluated.value.reshape(-1, self._size)
+        rows, points = self._dips(np.where(self._on_level_lines(costs), np.inf, costs), margin)
+        return rows, evaluated.take(rows * self._size + points)
+
+    def _on_level_lines(self, costs: Array) -> Mask:
+        """Return the points at which the first axis has no effect, as at a wave's depth of 0."""
+        lines = costs.reshape(len(costs), self._shape[0], -1)
+        is_level = (np.ptp(lines, axis=1, keepdims=True) < _SAME) & (lines.shape[2] > 1)
+        return np.broadcast_to(is_level, lines.shape).reshape(costs.shape)
+
+    def _dips(self, costs: Array, margin: float) -> tuple[Any, Any]:
+        """Return the rows and points of the lowest local minima, and of a short grid's ridge."""
+        is_dip = _is_local_minimum(costs.reshape(-1, *self._shape)).reshape(costs.shape)
+        most = _STARTS_PER_AXIS * len(self._shape)
+        if len(self._shape) > 1 and self._shape[0] <= SHORT_AXIS:
+            lines = costs.reshape(len(costs), self._shape[0], -1)
+            is_dip |= (lines == lines.min(axis=2, keepdims=True)).reshape(costs.shape)
+            most += self._shape[0]
+        highest = costs.min(axis=1) + margin + _ROUGHNESS * len(self._shape) * _depths(costs)
+        rows, points = np.nonzero(is_dip & (costs <= highest[:, None]) & np.isfinite(costs))
+        # Points of a plateau, where some axis has no effect, are one start.
+        levels = np.array([rows, np.round(costs[rows, points] / _SAME)])
+        distinct = np.sort(np.unique(levels, axis=1, return_index=True)[1])
+        rows, points = rows[distinct], points[distinct]
+        is_kept = ranks(rows, costs[rows, points]) < most
+        return rows[is_kept], points[is_kept]
+
+
+class FilteredScan(Scan):
+    """A scan that evaluates only what a matched filter picks. ``reference`` has one set of data."""
+
+    def __init__(self, reference: Objective, x: Array, grid: Grid, owners: list[int]) -> None:
+        super().__init__(grid)
+        self.templates = Templates(reference, x, grid, owners)
+
+    def _points_at_a_time(self, objective: Objective) -> int:
+        return _COSTS
 
     def _starts(
         self, objective: Objective, x: Array, margin: float, all_rows: int
@@ -89,12 +138,6 @@ class Scan:
         is_kept = ~is_misled[rows]
         return np.r_[rows[is_kept], misled[found]], Minima.joined(starts.take(is_kept), chosen)
 
-    def _on_level_lines(self, costs: Array) -> Mask:
-        """Return the points at which the first axis has no effect, as at a wave's depth of 0."""
-        lines = costs.reshape(len(costs), self._shape[0], -1)
-        is_level = (np.ptp(lines, axis=1, keepdims=True) < _SAME) & (lines.shape[2] > 1)
-        return np.broadcast_to(is_level, lines.shape).reshape(costs.shape)
-
     def _place(
         self, objective: Objective, x: Array, amplitudes: Array, rows: Any, points: Any
     ) -> Array:
@@ -106,27 +149,10 @@ class Scan:
 
     def _dips_among(self, evaluated: Minima, points: Any, margin: float) -> tuple[Any, Minima]:
         """Return the dips among some grid points of each row, as evaluated in that order."""
-        columns = np.full((len(points), int(np.prod(self._shape))), -1)
+        columns = np.full((len(points), self._size), -1)
         np.put_along_axis(columns, points, np.arange(points.size).reshape(points.shape), axis=1)
         dips = self._dips(np.where(columns < 0, np.inf, evaluated.value[columns]), margin)
         return dips[0], evaluated.take(columns[dips])
-
-    def _dips(self, costs: Array, margin: float) -> tuple[Any, Any]:
-        """Return the rows and points of the lowest local minima, and of a short grid's ridge."""
-        is_dip = _is_local_minimum(costs.reshape(-1, *self._shape)).reshape(costs.shape)
-        most = _STARTS_PER_AXIS * len(self._shape)
-        if len(self._shape) > 1 and self._shape[0] <= SHORT_AXIS:
-            lines = costs.reshape(len(costs), self._shape[0], -1)
-            is_dip |= (lines == lines.min(axis=2, keepdims=True)).reshape(costs.shape)
-            most += self._shape[0]
-        highest = costs.min(axis=1) + margin + _ROUGHNESS * len(self._shape) * _depths(costs)
-        rows, points = np.nonzero(is_dip & (costs <= highest[:, None]) & np.isfinite(costs))
-        # Points of a plateau, where some axis has no effect, are one start.
-        levels = np.array([rows, np.round(costs[rows, points] / _SAME)])
-        distinct = np.sort(np.unique(levels, axis=1, return_index=True)[1])
-        rows, points = rows[distinct], points[distinct]
-        is_kept = ranks(rows, costs[rows, points]) < most
-        return rows[is_kept], points[is_kept]
 
 
 def _solved(objective: Objective, x: Array, other: Array) -> Minima:

@@ -20,7 +20,7 @@ from gammalike.fitting.minimize import FIRST_ROUNDS, descended, finished, unmove
 from gammalike.fitting.objective import Objective
 from gammalike.fitting.projection import projected
 from gammalike.fitting.regularity import DETECTION, handicaps, in_doubt
-from gammalike.fitting.scan import Scan, ranks
+from gammalike.fitting.scan import FilteredScan, Scan, ranks
 from gammalike.numerics.arrays import Array, Mask, moved
 
 LOWER = 1e-3
@@ -175,12 +175,14 @@ class Search:
         return np.where(is_lost, restarted, best.x)
 
     def _scan(self, local: Objective, x: Array, group: Group, grid: Grid) -> Scan:
+        if any(part.differs for part in local.parts):
+            return Scan(grid)
         owners = [i for i in group.owners if local.free[i]]
         if self._expected is None or not local.has_rows:
             x = local.clip(x)[:, None]
             if not x[owners].any():  # these may be all of the model, as for a spectrum or a wave
                 x = projected(local, x, tolerance=0.1)
-            return Scan(local, x[:, 0], grid, owners)
+            return FilteredScan(local, x[:, 0], grid, owners)
         key = tuple(grid), tuple(owners)
         if key not in self._scans:
             expected, truth = self._expected
@@ -189,7 +191,9 @@ class Search:
             if not group.owners:  # with no amplitude to solve for, the truth may show no shape
                 shapes = [j for j in group.shapes if local.free[j]]
                 truth = moved(truth, shapes, x[shapes])
-            self._scans[key] = Scan(_about(amounts.objective, list(grid)), truth, grid, owners)
+            self._scans[key] = FilteredScan(
+                _about(amounts.objective, list(grid)), truth, grid, owners
+            )
         return self._scans[key]
 
     def _exchanged(self, objective: Objective, best: Minima) -> tuple[Any, Minima]:
@@ -352,4 +356,4 @@ def _doubtful(objective: Objective, own: Minima) -> list[int]:
     if not (own.converged[0] and np.isfinite(own.value[0])):
         return objective.shapes
     amounts = Amounts(objective)
-    return in_doubt(amounts.objective, amounts.minima_of(own).point())
+    return np.flatnonzero(in_doubt(amounts.objective, amounts.minima_of(own))).tolist()

@@ -20,7 +20,7 @@ _OFF_BOUND = np.outer([1, -1], 10.0 ** np.arange(-40, 41, 2)).ravel()  # a bound
 
 def checked_start(objective: Objective, x: Array) -> tuple[Objective, Array]:
     """Return a start of finite cost, or raise with the reason why there is none."""
-    value, again = (_evaluated(objective, x) for _ in range(2))
+    value, again = (evaluated(objective, x) for _ in range(2))
     if abs(value - again) > 1e-12 * abs(value):
         raise ValueError(
             f"the model is random: the cost is {value:.10g} and then {again:.10g} at the same "
@@ -34,7 +34,9 @@ def checked_start(objective: Objective, x: Array) -> tuple[Objective, Array]:
     return objective, x
 
 
-def _evaluated(objective: Objective, x: Array) -> float:
+@np.errstate(all="ignore")
+def evaluated(objective: Objective, x: Array) -> float:
+    """Return the cost, and let any mistake in the model raise."""
     try:
         return float(sum(part.term(x[part.at].tolist()) for part in objective.parts))
     except TypeError as error:

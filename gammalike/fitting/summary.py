@@ -23,6 +23,8 @@ from gammalike.fitting.values import Values
 from gammalike.inputs.frozen import frozen
 from gammalike.numerics.arrays import Array, Mask
 
+ON_BOUND = "on a bound, so it has no symmetric error; use interval or upper_limit"
+
 _JUMP = 10  # times what its slope suggests, by which a step must change the model
 
 
@@ -117,7 +119,7 @@ def _notes(objective: Objective, bank: Bank, best: Minima, has_error: Mask) -> l
     has_faded &= x != 0  # a root has no amount at 0, and stays there
     is_flat = objective.free & ~has_error & ~on_bound & ~is_idle & ~has_faded
     remarks = {
-        "on a bound, so it has no symmetric error; use interval or upper_limit": on_bound,
+        ON_BOUND: on_bound,
         "without effect at the best fit": is_idle,
         "runs off towards infinity, so its value means little; limit it": has_faded
         | (bank.has_run_off(x) & ~is_idle),

@@ -7,41 +7,51 @@ s^2 / (alpha t), but its curvature is only (t - 1) / t of that on average.
 
 import numpy as np
 
+from gammalike.fitting.objective import Objective
 from gammalike.inference.hypothesis import Hypothesis
+from gammalike.numerics.arrays import Array, Mask
 
 _ALLOWED_SIGMAS = 0.2  # by which Li & Ma may overstate too
 _DOUBTFUL = (2, 8)  # the sigmas between which a detection could hang on it
 
 
-def inflation(hypothesis: Hypothesis) -> float:
-    """Return the factor on a small TS, which is an upper bound for a large one."""
-    variances, totals = [np.empty(0)], [np.empty(0)]
-    for part in hypothesis.fit.objective.parts:
+def inflation(objective: Objective, null: Array, best: Array) -> Array:
+    """Return for each row the factor on a small TS, which is an upper bound for a large one."""
+    variances, totals = [np.empty((best.shape[1], 0))], [np.empty((best.shape[1], 0))]
+    for part in objective.parts:
         if not part.term.law.counts_off:
             continue
-        alpha, without = part.predict(hypothesis.point.x[part.at, None])
-        _, signal = part.predict(hypothesis.fit.point.x[part.at, None])
-        total = np.add(*part.term.data)
+        alpha, without = part.predict(null[part.at])
+        _, signal = part.predict(best[part.at])
+        total = np.array(np.add(*part.term.data), ndmin=2)
         is_used = (total > 0) & (alpha > 0)
-        variances.append(((signal - without) ** 2 / (alpha * total))[is_used])
-        totals.append(total[is_used])
-    variance, total = np.concatenate(variances), np.concatenate(totals)
-    if not variance.any():
-        return 1.0
-    shares = variance / variance.sum()
+        variances.append(np.where(is_used, (signal - without) ** 2 / (alpha * total), 0.0))
+        totals.append(np.where(is_used, total, 1.0))
+    variance, total = np.hstack(variances), np.hstack(totals)
+    shares = np.nan_to_num(variance / variance.sum(axis=1, keepdims=True))
     # A bin's own share is left out: that part is the step between whole counts, and no scatter.
-    return float(1 / (1 - np.sum(shares * (1 - shares) / total)))
+    return np.asarray(1 / (1 - np.sum(shares * (1 - shares) / total, axis=1)))
+
+
+@np.errstate(all="ignore")
+def sober(objective: Objective, null: Array, best: Array, ts: Array) -> tuple[Array, Mask]:
+    """Return each row's significance without that factor, and whether that could matter."""
+    sigma = np.sqrt(ts)
+    lower = sigma / np.sqrt(inflation(objective, null, best))
+    return lower, (_DOUBTFUL[0] < sigma) & (sigma < _DOUBTFUL[1]) & (
+        sigma - lower >= _ALLOWED_SIGMAS
+    )
 
 
 def dispersion_note(hypothesis: Hypothesis) -> tuple[str, ...]:
     """Return a note if the noise of the bins' backgrounds could decide a detection."""
-    sigma = np.sqrt(hypothesis.ts)
-    if not hypothesis.removes_component or not _DOUBTFUL[0] < sigma < _DOUBTFUL[1]:
+    if not hypothesis.removes_component:
         return ()
-    sober = sigma / np.sqrt(inflation(hypothesis))
-    if sigma - sober < _ALLOWED_SIGMAS:
+    fit, null, ts = hypothesis.fit, hypothesis.point.x, np.array([hypothesis.ts])
+    (sigma,), (matters,) = sober(fit.objective, null[:, None], fit.point.x[:, None], ts)
+    if not matters:
         return ()
     return (
-        f"the backgrounds of many bins rest on few OFF counts, so this may be only {sober:.1f} "
+        f"the backgrounds of many bins rest on few OFF counts, so this may be only {sigma:.1f} "
         "sigma; wider bins settle it, as with min_off=20",
     )

@@ -15,7 +15,7 @@ from gammalike.fitting.profile import Profile, from_lowest
 from gammalike.fitting.result import Fit
 from gammalike.fitting.search import LOWER
 from gammalike.fitting.steps import step_sizes
-from gammalike.numerics.arrays import moved
+from gammalike.numerics.arrays import Array, moved
 
 _SAME_COST = 0.01  # within which a nested fit is recognised as the full one with values held
 
@@ -84,11 +84,9 @@ class Hypothesis:
             not others and self.point.x[i] == role.off and (role.has_events or bool(role.declared))
         )
 
-    @property
-    def is_deficit(self) -> bool:
-        """Whether that component was fitted below zero."""
-        i = self.tested[0]
-        return self.removes_component and self._can_be_negative and self.fit.point.x[i] < 0
+    def is_deficit_at(self, best: Array) -> Any:
+        """Whether that component is below zero at a best fit, or at each of some rows."""
+        return (self.removes_component and self._can_be_negative) & (best[self.tested[0]] < 0)
 
     @property
     def signed(self) -> bool:

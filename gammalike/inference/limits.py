@@ -7,13 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from gammalike.each.fits import Fits
 from gammalike.fitting.fit import as_fit
 from gammalike.fitting.likelihood import Likelihood
 from gammalike.fitting.profile import from_lowest
 from gammalike.fitting.result import Fit
+from gammalike.inference import rows
 from gammalike.inference.monotonic import Monotonic, along, range_between
 from gammalike.inference.one_bin import end_of
-from gammalike.inference.quantities import Question
+from gammalike.inference.quantities import Question, label_of
 from gammalike.limits import method_called
 from gammalike.limits.method import End, Method
 from gammalike.results import Interval, Limit, bands_notes, floor_note, open_note, show
@@ -36,8 +38,8 @@ def interval(
 
     Parameters
     ----------
-    fit : Fit or Minuit
-        The fit, which is left untouched.
+    fit : Fit, Minuit or Fits
+        The fit, which is left untouched. `Fits` give arrays, with NaN where a row is refused.
     name : str or callable
         The parameter, or a function of the parameters as for `propagate`.
     cl, sigma : float, optional
@@ -62,6 +64,12 @@ def interval(
     """
     chosen, rule = level(cl, sigma, 2), method_called(method)
     rule.check_side(-1)
+    if isinstance(fit, Fits):
+        return _intervals(fit, name, chosen, rule)
+    return _one_interval(fit, name, chosen, rule)
+
+
+def _one_interval(fit: Any, name: Name, chosen: Level, rule: Method) -> Interval:
     question = Question.of(as_fit(fit), name, rule)
     return from_lowest(question.fit, partial(_interval, question, rule, chosen))
 
@@ -84,8 +92,8 @@ def upper_limit(
 
     Parameters
     ----------
-    fit : Fit or Minuit
-        The fit, which is left untouched.
+    fit : Fit, Minuit or Fits
+        The fit, which is left untouched. `Fits` give arrays, with NaN where a row is refused.
     name : str or callable
         The parameter, or a function of the parameters as for `propagate`.
     cl, sigma : float, optional
@@ -156,8 +164,56 @@ def lower_limit(
 
 
 def _limit(fit: Any, name: Name, chosen: Level, method: Method, side: int) -> Limit:
+    if isinstance(fit, Fits):
+        return _limits(fit, name, chosen, method, side)
     question = Question.of(as_fit(fit), name, method, is_upper_limit=side > 0)
     return from_lowest(question.fit, partial(_one_end, question, method, chosen, side))
+
+
+def _intervals(fits: Fits, name: Name, chosen: Level, method: Method) -> Interval:
+    def alone(fit: Fit) -> rows.Noted:
+        found = _one_interval(fit, name, chosen, method)
+        ends = found.lower, found.upper
+        columns = {"best": found.best, "ends": ends, "plain": found.profile or ends}
+        flags = {"floored": found.floored, "has_other_pieces": found.has_other_pieces}
+        return columns | flags, found.notes
+
+    columns, valid, notes = rows.ends(fits, name, method, chosen, (-1, 1), alone)
+    return Interval(
+        name=label_of(name),
+        lower=columns["ends"][0],
+        upper=columns["ends"][1],
+        best=columns["best"],
+        cl=chosen.cl,
+        method=method.name,
+        floored=columns["floored"] == 1,
+        has_other_pieces=valid & (columns.get("has_other_pieces") == 1),
+        profile=tuple(columns["plain"]) if method.changes_counts else None,
+        notes=notes,
+    )
+
+
+def _limits(fits: Fits, name: Name, chosen: Level, method: Method, side: int) -> Limit:
+    def alone(fit: Fit) -> rows.Noted:
+        found = _limit(fit, name, chosen, method, side)
+        plain = found.value if found.profile is None else found.profile
+        columns = {"ends": [found.value], "plain": [plain], "floored": found.floored}
+        return columns | (
+            {} if found.expected is None else {"expected": found.expected}
+        ), found.notes
+
+    columns, _, notes = rows.ends(fits, name, method, chosen, (side,), alone)
+    return Limit(
+        name=label_of(name),
+        value=columns["ends"][0],
+        side="upper" if side > 0 else "lower",
+        cl=chosen.cl,
+        method=method.name,
+        floored=columns["floored"] == 1,
+        expected=columns.get("expected"),
+        profile=columns["plain"][0] if method.changes_counts else None,
+        notes=notes,
+    )
 
 
 def _interval(question: Question, method: Method, chosen: Level, fit: Fit) -> Interval:
@@ -303,7 +359,7 @@ class _Statement:
             self.notes.append(f"if {name} is a signal, fit with signal={name!r} to bound it at 0")
         if end.floored:
             self.notes.append(floor_note(self.level.floor))
-        return end._replace(value=float(end.value))
+        return end._replace(value=float(end.value), floored=bool(end.floored))
 
     def _may_be_uncounted_signal(self) -> bool:
         role = self.fit.objective.roles[self.quantity.at[0]]

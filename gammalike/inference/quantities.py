@@ -56,7 +56,7 @@ class Quantity:
         with np.errstate(all="ignore"), suppress(ZeroDivisionError):
             _one_number(call, fit.generic.x)  # where any mistake in it is the user's to see
         function = partial(_where_defined, call)
-        name = getattr(given, "__name__", "<lambda>").replace("<lambda>", "the function")
+        name = label_of(given)
         at = _arguments_of(function, fit)
         return cls(f"{name} in {call.unit}" if call.unit else name, at, function, unit=call.unit)
 
@@ -117,6 +117,12 @@ class Question:
         for i in signals:
             _refuse_capped(fit, i)
         return cls(fit, replace(quantity, amplitude=amplitude), tuple(notes))
+
+
+def label_of(given: Any) -> str:
+    """Return what to call a parameter or a function."""
+    name = given if isinstance(given, str) else getattr(given, "__name__", "<lambda>")
+    return name.replace("<lambda>", "the function")
 
 
 def within(fit: Fit, objective: Objective) -> Fit:

@@ -1,25 +1,32 @@
 """Likelihood-ratio tests by Wilks' theorem."""
 
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from gammalike.each.batch import Answer, Chunk, Columns
+from gammalike.each.fits import Fits
 from gammalike.fitting.fit import as_fit
 from gammalike.fitting.objective import FitError
 from gammalike.fitting.profile import from_lowest
 from gammalike.fitting.result import Fit
-from gammalike.inference.dispersion import dispersion_note
+from gammalike.inference.dispersion import dispersion_note, sober
 from gammalike.inference.hypothesis import Hypothesis, null_values
 from gammalike.inference.limits import undeclared_note
 from gammalike.inference.nesting import Nesting, nesting, paired
-from gammalike.results import Result, Rows, result, show, verdict
+from gammalike.inference.rows import Noted, null_minima
+from gammalike.inputs.checks import output
+from gammalike.numerics.arrays import Array
+from gammalike.results import SIDES, Result, Rows, result, show, verdict
 from gammalike.stats.significance import TS_ROUNDING, p_to_sigma, sigma_to_p, ts_to_p
 
 
 @result
 class Wilks(Result):
-    """The result of `wilks`.
+    """The result of `wilks`. For `Fits`, the TS and what follows from it are arrays.
 
     Attributes
     ----------
@@ -38,36 +45,40 @@ class Wilks(Result):
         Why the theorem does not hold, if it does not.
     """
 
-    ts: float
+    ts: Any
     dof: int
     sides: int
-    local_significance: float
+    local_significance: Any
     null: dict[str, float]
     obstacle: str | None = None
 
     @property
-    def significance(self) -> float:
+    def significance(self) -> Any:
         """The significance in sigmas. Raises where the theorem does not hold."""
         if self.obstacle:
             raise ValueError(self.obstacle)
         return self.local_significance
 
     @property
-    def log_p(self) -> float:
+    def log_p(self) -> Any:
         """The natural logarithm of the p-value."""
         sigma = self.significance if self.sides == 1 else abs(self.significance)
-        return float(sigma_to_p(sigma, self.sides, log=True))
+        log_p = sigma_to_p(np.nan_to_num(sigma, posinf=np.inf), self.sides, log=True)
+        return output(np.where(np.isnan(sigma), np.nan, log_p))
 
     @property
-    def p_value(self) -> float:
+    def p_value(self) -> Any:
         """The p-value. It rounds to 0 beyond 38 sigma, where ``log_p`` still holds."""
-        return float(np.exp(self.log_p))
+        return output(np.exp(self.log_p))
 
     def _title(self) -> str:
         return f"Likelihood-ratio test of {describe_null(self.null)} (Wilks)"
 
     def _rows(self) -> Rows:
         rows = [("TS", self.ts), ("degrees of freedom", self.dof)]
+        if np.ndim(self.ts):
+            label = f"{'local ' if self.obstacle else ''}significance ({SIDES[self.sides]})"
+            return [*rows, (label, self.local_significance)]
         if self.obstacle:
             local = f"{self.local_significance:.4g} sigma"
             return [*rows, ("local significance", local), ("p-value", self.obstacle)]
@@ -91,8 +102,8 @@ def wilks(fit: Any, null: Any) -> Wilks:
 
     Parameters
     ----------
-    fit : Fit or Minuit
-        The fit of the full model, which is left untouched.
+    fit : Fit, Minuit or Fits
+        The fit of the full model, which is left untouched. `Fits` give arrays, and need a dict.
     null : dict, Fit or Minuit
         The tested values by name, or the fit of a nested model to the same data.
 
@@ -118,6 +129,8 @@ def wilks(fit: Any, null: Any) -> Wilks:
       p-value             4.51e-06
       significance        4.439 sigma (one-sided)
     """
+    if isinstance(fit, Fits):
+        return _of_each(fit, null)
     fit = as_fit(fit)
     values = null_values(fit, null)
     if values is None:
@@ -129,6 +142,7 @@ def _asymptotic(hypothesis: Hypothesis) -> Wilks:
     """Apply Wilks' theorem."""
     dof = len(hypothesis.tested)
     significance = float(asymptotic_sigma(hypothesis.ts, dof, bool(hypothesis.bounded)))
+    is_deficit = hypothesis.is_deficit_at(hypothesis.fit.point.x)
     notes = hypothesis.notes + dispersion_note(hypothesis)
     if hypothesis.removes_component:
         notes += undeclared_note(hypothesis.fit, hypothesis.tested[0])
@@ -136,11 +150,59 @@ def _asymptotic(hypothesis: Hypothesis) -> Wilks:
         ts=hypothesis.ts,
         dof=dof,
         sides=hypothesis.sides,
-        local_significance=-significance if hypothesis.is_deficit else significance,
+        local_significance=-significance if is_deficit else significance,
         null=hypothesis.null,
         obstacle=_obstacle(hypothesis),
         notes=notes,
     )
+
+
+def _of_each(fits: Fits, null: Any) -> Wilks:
+    """Test each row. One whose test is of another kind than that of most has no significance."""
+    values = fits.like.by_position(null, "null")
+    fits.like.check_range(values, "null")
+    columns, valid, notes = fits.ask(partial(_together, null), partial(_alone, null))
+    kinds, first, counts = np.unique(
+        columns["kind"][:, valid], axis=1, return_index=True, return_counts=True
+    )
+    is_usual = np.all(columns["kind"] == kinds[:, [counts.argmax()]], axis=0)
+    if np.any(valid & ~is_usual):
+        notes += ("the significance is NaN where the null leaves other parameters without effect",)
+    return replace(
+        wilks(fits[np.flatnonzero(valid)[first[counts.argmax()]]], null),
+        ts=columns["ts"],
+        local_significance=np.where(is_usual, columns["significance"], np.nan),
+        notes=notes,
+    )
+
+
+def _kind(test: Wilks) -> Array:
+    return np.array([test.dof, test.sides, test.obstacle is None], float)
+
+
+def _alone(null: Any, fit: Fit, _: Columns) -> Noted:
+    test = wilks(fit, null)
+    return {"ts": test.ts, "significance": test.local_significance, "kind": _kind(test)}, test.notes
+
+
+def _together(null: Any, chunk: Chunk) -> Answer:
+    hypothesis = from_lowest(chunk.pilot, lambda best: Hypothesis.of(best, null))
+    held = chunk.objective.by_position(null, "null")
+    found, holds = null_minima(chunk, held, hypothesis.idle)
+    best, ts = chunk.known["x"], np.maximum(found.value - chunk.known["fval"], 0.0)
+    sigma = asymptotic_sigma(
+        np.where(holds, ts, 0), len(hypothesis.tested), bool(hypothesis.bounded)
+    )
+    notes = {}
+    if hypothesis.removes_component:
+        holds &= ~sober(chunk.objective, found.x, best, ts)[1]  # such a row gets its own note
+        notes = dict.fromkeys(undeclared_note(hypothesis.fit, hypothesis.tested[0]), holds)
+    columns = {
+        "ts": ts,
+        "significance": np.where(hypothesis.is_deficit_at(best), -sigma, sigma),
+        "kind": np.repeat(_kind(_asymptotic(hypothesis))[:, None], len(ts), axis=1),
+    }
+    return Answer(columns, holds, notes)
 
 
 def _obstacle(hypothesis: Hypothesis) -> str | None:

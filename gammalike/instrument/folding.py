@@ -65,6 +65,25 @@ class Sampled:
             return values
         return broadcast(self._model.floats(values), "the model's result", args, self._shape)
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """That of the data."""
+        return self._shape
+
+    @property
+    def form(self) -> Hashable:
+        """Equal for those that differ in the values of their coordinates alone."""
+        x = self._x
+        shapes = x.shape if isinstance(x, np.ndarray) else x.axes and tuple(a.shape for a in x.axes)
+        return self._model.key, shapes
+
+    def of_rows(self, x: Any, args: Args, rows: int) -> Array:
+        """Return a row of counts for each row of the parameters and of other coordinates."""
+        shape = rows, *[1] * len(self._shape)
+        args = [a.reshape(shape) if np.ndim(a) else a for a in args[: self._size]]
+        values = self._function((x if isinstance(x, np.ndarray) else _Axes(x)).copy(), *args)
+        return np.broadcast_to(self._model.floats(values), (rows, *self._shape)).reshape(rows, -1)
+
     def _per_group(self, args: Args) -> Array:
         values = self.per_bin(args)
         is_column = not self._shape and values.ndim == 2  # a batch of one bin has its shape already
@@ -132,6 +151,11 @@ class Folded:
         if self.matrix is None:
             return None
         return self.flux.model.key, self.flux.scale, self.edges.tobytes()
+
+    @property
+    def form(self) -> Hashable:
+        """Equal for those that differ in the values of their exposure and migration alone."""
+        return self.flux.model.key, self.flux.scale, self.edges.tobytes(), self.matrix is None
 
     def joined(self, others: Sequence[Any]) -> Folded:
         """Return the counts of this and others in one, so that the flux is integrated once."""

@@ -19,6 +19,7 @@ RESULTS = {
     "Estimates": "toys.estimates:Estimates",
     "ExpectedLimits": "toys.expected:ExpectedLimits",
     "Fit": "io.loaded_fit:LoadedFit",
+    "Fits": "each.fits:Fits",
     "FluxBand": "astro.flux:FluxBand",
     "FluxPoints": "astro.flux_points:FluxPoints",
     "FluxTable": "io.flux_table:FluxTable",

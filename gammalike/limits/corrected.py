@@ -56,7 +56,7 @@ class Corrected(Method):
         value = likelihood.root(partial(self.excess, likelihood, level, side), side, start=start)
         value = np.where(np.isnan(start), plain.value, value)[()]
         is_same = np.abs(value - plain.value) <= _SAME * np.abs(value - likelihood.best)
-        return End(value, plain.floored and bool(is_same), profile=plain.value)
+        return End(value, plain.floored & is_same, profile=plain.value)
 
     def one_bin_end(self, experiment: OneBin, level: Level, side: int) -> End:
         """Return the end in closed form."""

@@ -35,10 +35,16 @@ class Floored(Bounded):
     def end(self, likelihood: Likelihood, level: Level, side: int, outermost: bool) -> End:
         """Return the end, and whether the floor set it."""
         value = super().end(likelihood, level, side, outermost).value
-        if side != likelihood.growth or likelihood.objective.has_rows or np.isinf(value):
+        if side != likelihood.growth:
             return End(value)
-        is_low = abs(likelihood.signal_counts(value) - level.floor) < _AT_FLOOR
-        return End(value, bool(is_low and super().excess(likelihood, level, side, value) > _RAISED))
+        finite = np.where(np.isinf(value), likelihood.best, value)[()]
+        is_low = (abs(likelihood.signal_counts(finite) - level.floor) < _AT_FLOOR) & (
+            finite == value
+        )
+        if not np.any(is_low):
+            return End(value)
+        low = np.where(is_low, value, np.nan)[()]
+        return End(value, super().excess(likelihood, level, side, low) > _RAISED)
 
     def one_bin_end(self, experiment: OneBin, level: Level, side: int) -> End:
         """Return the end in closed form."""

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import importlib.util
-import sys
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import islice
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
+from gammalike import workers
 from gammalike.inputs import checks
 from gammalike.inputs.checks import Seed
 from gammalike.results import Result, Rows, result
@@ -20,16 +18,11 @@ from gammalike.results import Result, Rows, result
 Columns: TypeAlias = dict[str, Any]
 """Arrays with one entry per toy along the first axis."""
 Task: TypeAlias = Callable[[int, "np.random.Generator"], Columns]
-Job: TypeAlias = tuple[Task, int, tuple[int, ...]]
-"""A task, the number of toys in its chunk, and the key of their random stream."""
 S = TypeVar("S", bound="Simulated")
 
 MOST_TOYS = 10**9
 """Of one call. Each number that a result keeps per toy then takes 8 GB."""
 
-_SCRATCH_FLOATS = 2**21  # 16 MB: above a chunk's arrays, below glibc's largest mmap threshold
-_CHUNKS_PER_WORKER = 8  # at a time, so that few workers wait for the last one
-_QUIET_SECONDS = 5  # before a progress bar appears
 _SAME_SETTING = 1e-4  # relative; settings come from fits, which differ a little between machines
 
 
@@ -61,11 +54,11 @@ def run(tasks: Sequence[Task], chunk: int, n: Any, rng: Seed, n_jobs: int | None
     n = checks.integer(n, "n")
     total = toy_count(n * len(tasks))
     seed = int(checks.generator(rng).integers(2**63))
-    results = _results(_jobs(tasks, chunk, n, seed), n_jobs)
+    results = workers.results(_jobs(tasks, chunk, n, seed), n_jobs)
     parts: list[Columns] = []
     notes: tuple[str, ...] = ()
     try:
-        with closing(_with_progress(results, total)) as finished:
+        with closing(workers.with_progress(results, total, _size, "toy")) as finished:
             for part in finished:
                 parts.append(part)
     except KeyboardInterrupt:
@@ -75,49 +68,15 @@ def run(tasks: Sequence[Task], chunk: int, n: Any, rng: Seed, n_jobs: int | None
     return Run(_joined(parts), (seed,), notes)
 
 
-def _jobs(tasks: Sequence[Task], chunk: int, n: int, seed: int) -> Iterator[Job]:
+def _jobs(tasks: Sequence[Task], chunk: int, n: int, seed: int) -> Iterator[Callable[[], Columns]]:
     """Yield the chunks with the tasks taking turns, so that an interrupt leaves toys of each."""
     for first in range(0, n, chunk):
         for k, task in enumerate(tasks):
-            yield task, min(chunk, n - first), (seed, k, first)
+            yield partial(_work, task, min(chunk, n - first), (seed, k, first))
 
 
-@np.errstate(all="ignore")
 def _work(task: Task, size: int, key: tuple[int, ...]) -> Columns:
-    # Freeing one large array makes glibc keep its pages, which spares a third of the time.
-    np.empty(_SCRATCH_FLOATS)
     return task(size, np.random.default_rng(key))
-
-
-def _results(jobs: Iterator[Job], n_jobs: int | None) -> Iterator[Columns]:
-    """Yield the jobs' results in order, taking up a job only when a worker is ready for it."""
-    # If the caller has not loaded joblib, no parallel_config can be in force.
-    if n_jobs == 1 or (n_jobs is None and sys.modules.get("joblib") is None):
-        yield from (_work(*job) for job in jobs)
-        return
-    joblib = checks.optional("joblib", "parallel")
-    backend, _ = joblib.parallel.get_active_backend()
-    if backend.supports_return_generator:
-        parallel = joblib.Parallel(n_jobs=n_jobs, return_as="generator")
-        yield from parallel(joblib.delayed(_work)(*job) for job in jobs)
-        return
-    # Such a backend returns nothing before it has finished all, and may not pickle a lambda.
-    portable = partial(joblib.wrap_non_picklable_objects, keep_wrapper=False)
-    with joblib.Parallel(n_jobs=n_jobs) as parallel:
-        size = _CHUNKS_PER_WORKER * joblib.effective_n_jobs(parallel.n_jobs)
-        while some := list(islice(jobs, size)):
-            yield from parallel(joblib.delayed(portable(partial(_work, *job)))() for job in some)
-
-
-def _with_progress(parts: Iterable[Columns], total: int) -> Generator[Columns, None, None]:
-    if importlib.util.find_spec("tqdm") is None:
-        yield from parts
-        return
-    tqdm = checks.optional("tqdm").tqdm
-    with tqdm(total=total, unit="toy", delay=_QUIET_SECONDS, leave=False) as bar:
-        for part in parts:
-            yield part
-            bar.update(_size(part))
 
 
 def _size(part: Columns) -> int:

@@ -21,7 +21,8 @@ def test_the_inflation_is_the_mean_ts_of_empty_fields():
         fit = fitted(rng, off=5)
         with fit.objective.in_use():
             hypothesis = Hypothesis.of(fit, {"s": 0})
-            found.append((hypothesis.ts, inflation(hypothesis)))
+            null, best = hypothesis.point.x[:, None], hypothesis.fit.point.x[:, None]
+            found.append((hypothesis.ts, *inflation(hypothesis.fit.objective, null, best)))
     ts, factors = np.array(found).T
     excesses = ts > 1e-6
     error = ts[excesses].std() / np.sqrt(excesses.sum())

@@ -73,9 +73,11 @@ class Analysis:
             return []
         expected = experiment.expected()
         amounts = Amounts(expected)
-        best = amounts.minima_of(minimize(expected, experiment.truth[:, None])).point()
+        best = amounts.minima_of(minimize(expected, experiment.truth[:, None]))
         idle = expected.switched_off(experiment.truth) | set(np.flatnonzero(np.isinf(best.steps)))
-        doubtful = searchable.intersection([*in_doubt(amounts.objective, best), *idle])
+        doubtful = searchable.intersection(
+            [*np.flatnonzero(in_doubt(amounts.objective, best)), *idle]
+        )
         doubtful = {j for j in doubtful if j in self.bank.listed or self.bank.axis(j)}
         if experiment.has_events:  # nodes for a search take long to lay
             doubtful -= self._beyond_rivalry(doubtful - idle)
@@ -92,8 +94,8 @@ class Analysis:
         (toy,) = self.experiment.singles(1, np.random.default_rng(0))
         own = minimize(toy, self.experiment.truth[:, None])
         amounts = Amounts(toy)
-        best = amounts.minima_of(own).point()
-        regular = shapes.difference(irregular_shapes(amounts.objective, best))
+        best = amounts.minima_of(own)
+        regular = shapes.difference(np.flatnonzero(irregular_shapes(amounts.objective, best)))
         found = Search(self.bank, regular, 2 * DETECTION)(toy, own)[1].minima
         is_close = found.value < own.value + 2 * DETECTION
         return {j for j in regular if not np.any(found.are_apart(own)[j] & is_close)}
