@@ -87,10 +87,7 @@ class Batches:
         """Return the answers of all rows. If none has one, raise the reason of the first."""
         size = len(self.experiments)
         calls = (
-            partial(
-                _Job(self.experiments.take(rows), self.fit, pilot, _of(known, rows), rows), *how
-            )
-            for how in [(together, alone)]
+            partial(self._job(rows, pilot, known), together, alone)
             for rows, pilot in self._chunks()
         )
         whole = _Collected(np.arange(size))
@@ -102,11 +99,13 @@ class Batches:
             raise whole.error
         return Answers(whole.columns, whole.valid, _summed_up(whole.remarks, size))
 
+    def _job(self, rows: Any, pilot: Fit | None, known: Columns) -> _Job:
+        return _Job(self.experiments.take(rows), self.fit, pilot, _of(known, rows), rows)
+
     def _chunks(self) -> Iterator[tuple[Any, Fit | None]]:
         is_left = np.ones(len(self.experiments), bool)
         for rows, pilot in self.sets:
             is_left[rows] = False
-            # A response has a matrix, or a model nodes, for about as many numbers per true bin.
             yield from ((some, pilot) for some in _split(rows, _BINS_PER_CHUNK // _bins(pilot)))
         yield from ((some, None) for some in _split(np.flatnonzero(is_left), _ALONE_PER_CHUNK))
 

@@ -143,16 +143,15 @@ def fit_each(
 
     Notes
     -----
-    Count costs with the same model, nuisances and number of bins are fitted together, which is tens
-    to hundreds of times faster. Other costs are fitted one by one, and so is a row with a run-off or
-    a parameter without effect.
+    Count costs with the same model, nuisances and number of bins are fitted together, which is far
+    faster. Other costs are fitted one by one, and so is a row with a run-off or an idle parameter.
 
     Examples
     --------
     >>> import gammalike as gl
     >>> fits = gl.fit_each(gl.OnOff([21, 12, 4], [20, 20, 20], 0.25), {"signal": 5})
     >>> gl.wilks(fits, {"signal": 0}).significance.round(2)
-    array([4.44, 2.3 , 0.  ])
+    array([4.44, 2.28, 0.  ])
     >>> gl.upper_limit(fits, "signal").value.round(1)
     array([25.4, 14.7,  4.6])
     """

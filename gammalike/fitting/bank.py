@@ -126,7 +126,8 @@ class Bank:
     def axis(self, j: int) -> Axis | None:
         """Return the axis of a shape parameter, if it has one."""
         if j not in self._axes:
-            self._axes[j] = self._axis(j)
+            self._axes[j] = self._axis(j, self.origin)
+            self._axes[j] = self._axes[j] or self._revealed(j)
         return self._axes[j]
 
     def has_run_off(self, x: Array) -> Mask:
@@ -135,7 +136,7 @@ class Bank:
         return moved(np.zeros(len(x), bool), list(known), list(known.values()))
 
     def grids(self, shapes: list[int]) -> list[Grid]:
-        """Return one grid for some shapes; if it is too large, its shortest axes go apart."""
+        """Return one grid for some shapes; axes that do not fit in whole are also scanned apart."""
         listed = {j: self.listed[j] for j in shapes if j in self.listed}
         axes = {j: axis for j in shapes if j not in listed and (axis := self.axis(j))}
         if coarse := [j for j, axis in axes.items() if not axis.is_resolved]:
@@ -151,7 +152,8 @@ class Bank:
         for size in range(len(axes), 1, -1):
             grid = self._joint_grid({j: axes[j] for j in longest_first[:size]}, most)
             if grid is not None:
-                return [listed | grid, *({j: axes[j].grid()} for j in longest_first[size:])]
+                apart = [j for j in longest_first if j not in grid or _is_cut(axes[j], grid[j])]
+                return [listed | grid, *({j: axes[j].grid()} for j in apart)]
         first, *others = ({j: axes[j].grid()} for j in longest_first)
         return [listed | first, *others]
 
@@ -184,7 +186,14 @@ class Bank:
         kept = np.flatnonzero(axis.support >= min(FEW_EVENTS, at_start / 2))
         return axis.take(slice(kept[0], kept[-1] + 1)) if kept.size > 1 else axis
 
-    def _axis(self, j: int) -> Axis | None:
+    def _revealed(self, j: int) -> Axis | None:
+        """Try again with the component's other shapes half-way, as the start may hide this one."""
+        (group,) = self.groups([j]) or [Group([], [], ())]
+        middles = {k: axis.middle for k in group.shapes if (axis := self.axis(k))}
+        origin = moved(self.origin, list(middles), list(middles.values()))
+        return self._axis(j, origin) if middles else None
+
+    def _axis(self, j: int, origin: Array) -> Axis | None:
         objective, probe = self.objective, self.objective.probe
         low, high = objective.lower[j], objective.upper[j]
         if all(part.term.law is NO_LAW for part in objective.parts_with([j]) if part.piece):
@@ -192,7 +201,7 @@ class Bank:
         known = Scales(
             self.origin[j], probe.scales[j], probe.reach[j], low, high, objective.spans(j)
         )
-        return axis_of(partial(self._shapes, j), known, self._floor)
+        return axis_of(partial(self._shapes, j, origin), known, self._floor)
 
     @property
     def _floor(self) -> float:
@@ -202,17 +211,19 @@ class Bank:
         prediction = part.predict(self.origin[part.at, None])
         return part.term.law.derivatives(part.data(0), prediction)[1]
 
-    def _shapes(self, j: int, values: Array) -> tuple[Array, Array]:
+    def _shapes(self, j: int, origin: Array, values: Array) -> tuple[Array, Array]:
         """Return the shapes along an axis, and the effective number of data in each."""
         objective = self.objective.on_parts(self.objective.parts_with([j]))
         size = max(_NUMBERS // sum(part.bins for part in objective.parts), 1)
         blocks = (values[first : first + size] for first in range(0, len(values), size))
-        found = [self._shapes_in(objective, j, block) for block in blocks]
+        found = [self._shapes_in(objective, j, origin, block) for block in blocks]
         shapes, support = map(np.concatenate, zip(*found, strict=True))
         return shapes, support
 
-    def _shapes_in(self, objective: Objective, j: int, values: Array) -> tuple[Array, Array]:
-        rows = np.repeat(self.origin[:, None], len(values) + 1, axis=1)
+    def _shapes_in(
+        self, objective: Objective, j: int, origin: Array, values: Array
+    ) -> tuple[Array, Array]:
+        rows = np.repeat(origin[:, None], len(values) + 1, axis=1)
         rows[j, 1:] = values
         shapes = self._components(objective, self.owners[j], rows)
         if shapes is None:
@@ -244,6 +255,10 @@ class Bank:
             norms = np.linalg.norm(shape, axis=1, keepdims=True)
             shapes.append(shape * (norms[0] * largest[0] * self.origin[i] / np.maximum(norms, 1)))
         return np.where(is_defined[:, None], np.hstack(shapes), np.nan)
+
+
+def _is_cut(axis: Axis, values: Array) -> bool:
+    return bool(values[0] > axis.values[0] or values[-1] < axis.values[-1])
 
 
 def _has_events(part: Part) -> bool:

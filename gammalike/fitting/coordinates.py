@@ -82,9 +82,8 @@ class Amounts:
     def _taking_amounts(self, part: Part) -> Part:
         if self.forms.keys().isdisjoint(part.at):
             return part
-        return replace(
-            part, term=replace(part.term, predict=_Taking(self, part.term.predict, part.at))
-        )
+        predict = _Taking(self, part.term.predict, part.at)
+        return replace(part, term=replace(part.term, predict=predict))
 
 
 @dataclass(frozen=True, eq=False)

@@ -180,7 +180,8 @@ def _joint_amounts(
         if form:
             forms[i] = form, view
     amounts: dict[int, Amount] = {}
-    for i in sorted(forms, key=lambda i: not forms[i][0].is_linear):
+    # Of two that multiply each other, such as a level and a depth, the larger component is taken.
+    for i in sorted(forms, key=lambda i: (not forms[i][0].is_linear, -abs(x[i]) / scales[i])):
         form, view = forms[i]
         others = [k for k in amounts if any(k in part.at for part in view.parts)]
         far = moved(x, others, (x + steps)[others])

@@ -56,6 +56,19 @@ def handicaps(bank: Bank, objective: Objective, minima: Minima, shapes: list[int
     return np.where((found > 0) & ~minima.converged, np.inf, found)
 
 
+def are_determined(bank: Bank, objective: Objective, minima: Minima, shapes: list[int]) -> Mask:
+    """Return the rows in which the error of each shape is less than the length of its axis.
+
+    A minimum that is flat, or whose component is off, says no more than a run-off does.
+    """
+    errors = np.abs(diagonal(_ways(objective, minima)))
+    found = np.isfinite(minima.steps[shapes]).all(axis=0)
+    for j in shapes:
+        if (axis := bank.axis(j)) and not objective.has_range[j]:
+            found &= errors[j] < np.ptp(axis.values)
+    return np.asarray(found)
+
+
 def _cancel(bank: Bank, minima: Minima, amplitudes: list[int]) -> Mask:
     """Return the rows in which a component is far larger than the whole model, in sigmas."""
     probe = bank.objective.probe

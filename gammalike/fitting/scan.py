@@ -60,8 +60,10 @@ class Scan:
 
     def are_lowest_in_cell(self, rows: Any, minima: Minima) -> Mask:
         """Return which minima have no lower one of the same row at the same grid point."""
-        cell = np.ravel_multi_index(self.cells(minima.x).round().astype(int), self._shape)
-        return np.asarray(ranks(rows * self._size + cell, minima.value) == 0)
+        return np.asarray(ranks(rows * self._size + self._cell(minima.x), minima.value) == 0)
+
+    def _cell(self, x: Array) -> Any:
+        return np.ravel_multi_index(self.cells(x).round().astype(int), self._shape)
 
     def _points_at_a_time(self, objective: Objective) -> int:
         return int(_WORK // sum(part.bins for part in objective.parts))
@@ -135,7 +137,9 @@ class FilteredScan(Scan):
         evaluated = _solved(objective.take(own), place(own, tried.ravel()), x[:, own])
         evaluated.value[is_void[own, tried.ravel()]] = np.inf
         found, chosen = self._dips_among(evaluated, tried, margin)
-        is_kept = ~is_misled[rows]
+        # The filter's own dips stay, as it alone lets the other components give way.
+        taken = misled[found] * self._size + self._cell(chosen.x)
+        is_kept = ~np.isin(rows * self._size + points, taken)
         return np.r_[rows[is_kept], misled[found]], Minima.joined(starts.take(is_kept), chosen)
 
     def _place(

@@ -19,7 +19,7 @@ from gammalike.fitting.minima import Minima
 from gammalike.fitting.minimize import FIRST_ROUNDS, descended, finished, unmoved
 from gammalike.fitting.objective import Objective
 from gammalike.fitting.projection import projected
-from gammalike.fitting.regularity import DETECTION, handicaps, in_doubt
+from gammalike.fitting.regularity import DETECTION, are_determined, handicaps, in_doubt
 from gammalike.fitting.scan import FilteredScan, Scan, ranks
 from gammalike.numerics.arrays import Array, Mask, moved
 
@@ -191,9 +191,8 @@ class Search:
             if not group.owners:  # with no amplitude to solve for, the truth may show no shape
                 shapes = [j for j in group.shapes if local.free[j]]
                 truth = moved(truth, shapes, x[shapes])
-            self._scans[key] = FilteredScan(
-                _about(amounts.objective, list(grid)), truth, grid, owners
-            )
+            reference = _about(amounts.objective, list(grid))
+            self._scans[key] = FilteredScan(reference, truth, grid, owners)
         return self._scans[key]
 
     def _exchanged(self, objective: Objective, best: Minima) -> tuple[Any, Minima]:
@@ -247,8 +246,13 @@ class _Run:
         return handicaps(self._bank, self.objective, minima, self._shapes)
 
     def _followed(self, rows: Any, starts: Minima) -> Minima:
-        """Descend from starts. Only a regular one that may win is worth the slower means."""
-        going = np.flatnonzero(~starts.converged)
+        """Descend from the regular starts, and from each row's lowest other one.
+
+        Only a regular one that may win is worth the slower means.
+        """
+        is_irregular = self._handicaps(starts) > 0
+        is_lowest = ranks(rows, np.where(is_irregular, starts.value, np.inf)) == 0
+        going = np.flatnonzero(~starts.converged & (~is_irregular | is_lowest))
         if not going.size:
             return starts
         rows, x = rows[going], starts.x[:, going]
@@ -300,17 +304,21 @@ class _Run:
     def _are_beaten(self, values: Array) -> Mask:
         """Return which minima have a regular one in their row, within their handicap."""
         rows, minima, handicap = self.found
-        # A minimum at which a component is off has no shape. It beats only what is no minimum.
-        has_shape = np.isfinite(minima.steps[self._shapes]).all(axis=0)
+        is_sound = handicap == 0
+        rivals = np.flatnonzero(is_sound & np.isin(rows, rows[~is_sound]) & np.isfinite(values))
+        if not rivals.size:
+            return np.zeros(len(rows), bool)
+        each = self.objective.take(rows[rivals])
+        has_shape = are_determined(self._bank, each, minima.take(rivals), self._shapes)
 
-        def lowest(among: Mask) -> Array:
+        def lowest(among: Any) -> Array:
             found = np.full(len(self.best.value), np.inf)
             np.minimum.at(found, rows[among], values[among])
             return found[rows]
 
-        is_sound = handicap == 0
-        rivals = np.where(np.isinf(handicap), lowest(is_sound), lowest(is_sound & has_shape))
-        return np.asarray(~is_sound & (rivals < values + handicap))
+        # One whose shape is not determined beats only what is no minimum.
+        to_beat = np.where(np.isinf(handicap), lowest(rivals), lowest(rivals[has_shape]))
+        return np.asarray(~is_sound & (to_beat < values + handicap))
 
     def _tie_breaks(self, is_own: Mask) -> Array:
         """Return slight costs that favour a row's own minimum, and then those near the start."""

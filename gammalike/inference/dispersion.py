@@ -38,9 +38,8 @@ def sober(objective: Objective, null: Array, best: Array, ts: Array) -> tuple[Ar
     """Return each row's significance without that factor, and whether that could matter."""
     sigma = np.sqrt(ts)
     lower = sigma / np.sqrt(inflation(objective, null, best))
-    return lower, (_DOUBTFUL[0] < sigma) & (sigma < _DOUBTFUL[1]) & (
-        sigma - lower >= _ALLOWED_SIGMAS
-    )
+    is_doubtful = (_DOUBTFUL[0] < sigma) & (sigma < _DOUBTFUL[1])
+    return lower, is_doubtful & (sigma - lower >= _ALLOWED_SIGMAS)
 
 
 def dispersion_note(hypothesis: Hypothesis) -> tuple[str, ...]:

@@ -198,9 +198,8 @@ def _limits(fits: Fits, name: Name, chosen: Level, method: Method, side: int) ->
         found = _limit(fit, name, chosen, method, side)
         plain = found.value if found.profile is None else found.profile
         columns = {"ends": [found.value], "plain": [plain], "floored": found.floored}
-        return columns | (
-            {} if found.expected is None else {"expected": found.expected}
-        ), found.notes
+        bands = {} if found.expected is None else {"expected": found.expected}
+        return columns | bands, found.notes
 
     columns, _, notes = rows.ends(fits, name, method, chosen, (side,), alone)
     return Limit(

@@ -190,9 +190,8 @@ def _together(null: Any, chunk: Chunk) -> Answer:
     held = chunk.objective.by_position(null, "null")
     found, holds = null_minima(chunk, held, hypothesis.idle)
     best, ts = chunk.known["x"], np.maximum(found.value - chunk.known["fval"], 0.0)
-    sigma = asymptotic_sigma(
-        np.where(holds, ts, 0), len(hypothesis.tested), bool(hypothesis.bounded)
-    )
+    ts[~holds] = 0.0
+    sigma = asymptotic_sigma(ts, len(hypothesis.tested), bool(hypothesis.bounded))
     notes = {}
     if hypothesis.removes_component:
         holds &= ~sober(chunk.objective, found.x, best, ts)[1]  # such a row gets its own note

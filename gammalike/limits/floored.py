@@ -38,9 +38,8 @@ class Floored(Bounded):
         if side != likelihood.growth:
             return End(value)
         finite = np.where(np.isinf(value), likelihood.best, value)[()]
-        is_low = (abs(likelihood.signal_counts(finite) - level.floor) < _AT_FLOOR) & (
-            finite == value
-        )
+        gap = abs(likelihood.signal_counts(finite) - level.floor)
+        is_low = (gap < _AT_FLOOR) & (finite == value)
         if not np.any(is_low):
             return End(value)
         low = np.where(is_low, value, np.nan)[()]

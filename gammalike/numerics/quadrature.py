@@ -180,14 +180,13 @@ class Integrator:
         moments = self._without_fixed_kinks(values, self.cells.moments(values))
         rows = len(moments) // len(self.cells)
         rough = self._rough(moments, rows)
+        spots = self._spots_by_row(args, stretch, rows)
+        rough[self._hiding(f, args, spots, values.reshape(rows, len(self.cells), -1))] = True
         integrals = np.where(rough, 0.0, moments[:, 0]).reshape(rows, -1)
         if len(self.cells) > self.size:
             tags = self.cells.tag + self.size * np.arange(rows)[:, None]
             integrals = np.bincount(tags.ravel(), integrals.ravel(), rows * self.size)
             integrals = integrals.reshape(rows, -1)
-        spots = self._spots_by_row(args, stretch, rows)
-        hiding = self._hiding(f, args, spots, values.reshape(rows, len(self.cells), -1))
-        rough.reshape(rows, -1)[hiding] = False
 
         def rowwise(cells: Cells) -> Array:
             return f(cells.nodes[0].reshape(len(cells), -1), _rows_of(args, cells.tag // self.size))
@@ -198,9 +197,6 @@ class Integrator:
             np.add(cells.tag, row * self.size, out=cells.tag)  # each row gets tags of its own
             refined, _ = self._refine(rowwise, cells, moments[rough], integrals.ravel(), spots)
             integrals = refined.reshape(rows, -1)
-        for row in hiding:
-            *own, own_stretch = (float(a[row, 0]) if np.ndim(a) else a for a in [*args, stretch])
-            integrals[row] = self(f, own, own_stretch)
         return integrals
 
     def _spots_by_row(self, args: Args, stretch: Any, rows: int) -> Array:
@@ -214,7 +210,7 @@ class Integrator:
         return np.where(is_inside, spots, np.nan)[:, is_inside.any(axis=0)]
 
     def _hiding(self, f: Integrand, args: Args, spots: Array, at_nodes: Array) -> Any:
-        """Return the rows with a line at a parameter's value that their nodes all but miss."""
+        """Return the cells, counted through all rows, whose nodes all but miss a line at a spot."""
         if not spots.size:
             return np.empty(0, int)
         spots = np.where(np.isnan(spots), self.cells.nodes[0][0], spots)
@@ -223,7 +219,8 @@ class Integrator:
         least, most = around.min(axis=-1), around.max(axis=-1)
         slack = most - least + self.tolerance * np.abs(most)
         is_outlier = np.abs(f(spots, args) - (least + most) / 2) > slack
-        return np.flatnonzero(np.any(is_outlier & (spots <= self.cells.high[0][cells]), axis=1))
+        row, spot = np.nonzero(is_outlier & (spots <= self.cells.high[0][cells]))
+        return row * len(self.cells) + cells[row, spot]
 
     def _first_pass(self, f: Integrand, args: Args, stretch: float) -> tuple[Cells, Array]:
         """Return cells whose nodes see every feature of ``f``, and their moments."""

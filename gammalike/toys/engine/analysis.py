@@ -75,9 +75,8 @@ class Analysis:
         amounts = Amounts(expected)
         best = amounts.minima_of(minimize(expected, experiment.truth[:, None]))
         idle = expected.switched_off(experiment.truth) | set(np.flatnonzero(np.isinf(best.steps)))
-        doubtful = searchable.intersection(
-            [*np.flatnonzero(in_doubt(amounts.objective, best)), *idle]
-        )
+        unsure = np.flatnonzero(in_doubt(amounts.objective, best))
+        doubtful = searchable.intersection([*unsure, *idle])
         doubtful = {j for j in doubtful if j in self.bank.listed or self.bank.axis(j)}
         if experiment.has_events:  # nodes for a search take long to lay
             doubtful -= self._beyond_rivalry(doubtful - idle)
