@@ -45,6 +45,11 @@ class Chunk(NamedTuple):
     experiments: Experiments
     known: Columns
 
+    def take(self, rows: Any) -> Chunk:
+        """Return some rows, which may be repeated."""
+        objective, experiments = self.objective.take(rows), self.experiments.take(rows)
+        return Chunk(objective, self.pilot, experiments, _of(self.known, rows))
+
 
 class Answer(NamedTuple):
     """Columns, which rows of them hold, and notes with the rows that they concern."""

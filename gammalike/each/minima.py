@@ -30,11 +30,7 @@ class Lowest(NamedTuple):
 def lowest(chunk: Chunk, objective: Objective, start: Array, search: bool) -> Lowest:
     """Descend from a start in each row, and search the rows whose shapes are in doubt."""
     amounts = Amounts(objective)
-    x = amounts.of(start)
-    if amounts.objective.shapes or objective.measurements():
-        x = projected(amounts.objective, x, tolerance=1.0)
-    else:
-        x = projected(amounts.objective, x, tolerance=_TOLERANCE)
+    x = projected(amounts.objective, amounts.of(start), tolerance=0.01)
     own = descend(amounts.objective, x, _TOLERANCE)
     found = Lowest(amounts.minima_back(own), own.converged.copy(), np.zeros(len(own.value), bool))
     if search and objective.shapes:

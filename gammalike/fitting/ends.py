@@ -25,7 +25,9 @@ from gammalike.numerics.crossing import PRECISION, crossing
 Excess = Callable[[Any], Any]
 """In sigmas, how far a value is beyond being excluded: negative where it is allowed."""
 
-_MANY_ERRORS = 20  # up to which a parameter is followed, even if its shape has stopped changing
+MANY_ERRORS = 20
+"""Up to which a parameter is followed, even if its shape has stopped changing."""
+
 _MOST_VALLEYS = 6  # that may turn up one after another at an end
 _WAVES = 4  # in which the points of a curve are fitted, from the inside outwards
 _SHORT = 0.02  # sigmas; an end with more excess left lies at a jump
@@ -163,7 +165,7 @@ class ProfileCurve:
             return excess(self._out(np.clip(form.value(amount), *self._limits)))
 
         if self._is_shape:  # its axis takes many calls, which a nearby end can do without
-            near = origin + way * min(_MANY_ERRORS * self._width(form), abs(last - origin))
+            near = origin + way * min(MANY_ERRORS * self._width(form), abs(last - origin))
             near = near if self._has_error else origin
             found = crossing(along, origin, at_start, step, near)
             if found[0] != near or near == last:
@@ -259,7 +261,7 @@ class ProfileCurve:
     @property
     def _has_error(self) -> bool:
         (j,) = self.held.positions
-        return bool(0 < self.fit.errors[j] < _MANY_ERRORS * self.objective.probe.reach[j])
+        return bool(0 < self.fit.errors[j] < MANY_ERRORS * self.objective.probe.reach[j])
 
     @cached_property
     def _form(self) -> tuple[Amount, float, float]:

@@ -1,7 +1,7 @@
 """Tests, intervals and limits for each row of `fit_each`.
 
-A batch answers for the rows whose profile has one valley and whose ends are plain crossings. For
-those, a single fit would neither search nor refuse. Each other row is asked alone.
+A batch answers for the rows whose profile has one valley and whose ends are plain crossings. Each
+other row is asked alone.
 """
 
 from __future__ import annotations
@@ -17,6 +17,7 @@ from gammalike.each.batch import Answer, Answers, Chunk, Columns
 from gammalike.each.fits import Fits
 from gammalike.each.minima import lowest
 from gammalike.fitting.coordinates import Amounts
+from gammalike.fitting.ends import MANY_ERRORS
 from gammalike.fitting.held import Parameters
 from gammalike.fitting.likelihood import Likelihood
 from gammalike.fitting.minima import Minima
@@ -25,8 +26,9 @@ from gammalike.fitting.objective import Objective
 from gammalike.fitting.profile import Profile
 from gammalike.fitting.regularity import CLOSE, irregular_shapes
 from gammalike.fitting.result import Fit
+from gammalike.fitting.search import LOWER
 from gammalike.inference.quantities import Question
-from gammalike.limits.method import Method
+from gammalike.limits.method import End, Method
 from gammalike.numerics.arrays import Array, Mask, moved
 from gammalike.results import floor_note
 from gammalike.stats.significance import Level
@@ -56,8 +58,6 @@ def _ends(
     # The bands of CLs, and the methods for one bin, are known only for a single fit.
     if callable(name) or not method.has_excess or method.bounds_from_above_only:
         return None
-    if chunk.objective.shapes and level.z**2 >= CLOSE:
-        return None
     question = Question.of(chunk.pilot, name, method, is_upper_limit=sides == (1,))
     (i,) = question.quantity.at
     likelihood, holds = _likelihood(chunk, question.fit.objective, i, question.quantity.amplitude)
@@ -66,6 +66,8 @@ def _ends(
         is_crossing = np.sqrt(likelihood.rise(end.value)) > level.z - _SHORT
         is_zero = (end.value == 0) & (likelihood.held.lower[0] == 0)
         holds &= (likelihood.is_inside(end.value) & is_crossing) | is_zero
+    if likelihood.objective.shapes:
+        holds = _without_other_valleys(chunk, likelihood, found, level, holds)
     floored = np.any([np.broadcast_to(end.floored, holds.shape) for end in found], axis=0)
     columns = {
         "best": likelihood.best,
@@ -77,6 +79,31 @@ def _ends(
     return Answer(columns, holds, notes)
 
 
+def _without_other_valleys(
+    chunk: Chunk, likelihood: Likelihood, found: list[End], level: Level, holds: Mask
+) -> Mask:
+    """Return the rows whose shapes are measured, and at whose ends a search finds nothing."""
+    objective, (i,) = likelihood.objective, likelihood.held.positions
+    for end in found:
+        holds = holds & (
+            np.abs(end.value - likelihood.best) < MANY_ERRORS * likelihood.held.widths[0]
+        )
+    held = objective.fixing([i])
+    amounts = Amounts(chunk.objective)
+    is_irregular = irregular_shapes(amounts.objective, amounts.minima_of(_best(chunk)[0]))
+    rows = np.flatnonzero(holds & (is_irregular[held.shapes] | (level.z**2 >= CLOSE)).any(axis=0))
+    if not rows.size:
+        return holds
+    some, only = chunk.take(rows), moved(np.full(len(holds), np.nan), rows, 1.0)
+    for end in found:
+        there = likelihood.minimum(only * end.value).take(rows)
+        other, is_regular, _ = lowest(some, held.take(rows), there.x, chunk.pilot.search)
+        holds[rows] &= is_regular & (other.value > there.value - LOWER)
+    if objective.roles[i].shapes:  # which are free to do anything if the component may be absent
+        holds[rows] &= likelihood.rise(only * objective.roles[i].faint)[rows] > level.z**2
+    return holds
+
+
 def rises(fits: Fits, name: str, values: Array, alone: Callable[[Fit, Array], Array]) -> Array:
     """Return the profile of a parameter at values shaped (points, rows)."""
 
@@ -85,9 +112,8 @@ def rises(fits: Fits, name: str, values: Array, alone: Callable[[Fit, Array], Ar
             return None
         own, rows = chunk.known["values"], np.arange(chunk.objective.rows)
         copies = np.tile(rows, len(own))
-        known = {key: column[..., copies] for key, column in chunk.known.items()}
-        repeated = chunk._replace(objective=chunk.objective.take(copies), known=known)
-        likelihood, holds = _likelihood(repeated, chunk.objective, chunk.objective.index(name))
+        i = chunk.objective.index(name)
+        likelihood, holds = _likelihood(chunk.take(copies), chunk.objective, i)
         found = likelihood.rise(own.ravel()).reshape(own.shape)
         return Answer({"rises": found}, holds[rows] & ~np.isnan(found).any(axis=0), {})
 
@@ -103,7 +129,7 @@ def null_minima(chunk: Chunk, held: dict[int, float], idle: list[int]) -> tuple[
     objective = chunk.objective.fixing([*held, *idle])
     start = moved(best.x, list(held), np.array([[*held.values()]]).T)
     null, is_regular, _ = lowest(chunk, objective, start, search=True)
-    return null, holds & is_regular & (null.value > best.value - 1e-3)
+    return null, holds & is_regular & (null.value > best.value - LOWER)
 
 
 def _best(chunk: Chunk) -> tuple[Minima, Mask]:
@@ -120,8 +146,6 @@ def _likelihood(
 ) -> tuple[Likelihood, Mask]:
     """Return a parameter's profile within the limits of another objective, and where it holds."""
     best, holds = _best(chunk)
-    amounts = Amounts(chunk.objective)
-    holds &= ~irregular_shapes(amounts.objective, amounts.minima_of(best)).any(axis=0)
     objective = replace(chunk.objective, lower=limited.lower, upper=limited.upper)
     is_changed = (limited.lower != chunk.objective.lower)[:, None]
     x = objective.clip(best.x)

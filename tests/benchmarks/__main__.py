@@ -15,7 +15,7 @@ from pathlib import Path
 # One core for both sides. This must come before numpy is loaded.
 os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = "1"
 
-from tests.benchmarks import astro, costs, counting, engine, fits, models, toys
+from tests.benchmarks import astro, costs, counting, each, engine, fits, models, toys
 from tests.benchmarks.harness import Row, Unavailable
 
 PAGE = Path(__file__).parents[2] / "docs" / "performance.md"
@@ -54,7 +54,7 @@ def main():
 
     emit([field.capitalize() for field in Row._fields])
     emit(["---"] * len(Row._fields))
-    for module in (costs, fits, engine, counting, models, toys, astro):
+    for module in (costs, fits, engine, each, counting, models, toys, astro):
         for name, benchmark in vars(module).items():
             label = f"{module.__name__.rpartition('.')[2]}.{name}"
             if name.startswith("bench_") and any(part in label for part in args.names or [""]):
