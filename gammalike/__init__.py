@@ -1,17 +1,18 @@
 """Likelihood statistics for gamma-ray astronomy, built on iminuit."""
 
 from gammalike import plot, toys
-from gammalike.astro import psf, spectra
-from gammalike.astro.flux import energy_flux, flux_band, integral_flux
-from gammalike.astro.flux_points import flux_points
-from gammalike.astro.frequency import frequency_search
-from gammalike.astro.light_curve import light_curve
-from gammalike.astro.position import PointSource, fit_position
-from gammalike.astro.pulsation import h_test, z2_test
-from gammalike.astro.sensitivity import differential_sensitivity
+from gammalike.astro import spectra
+from gammalike.astro.sky import psf
+from gammalike.astro.sky.position import PointSource, fit_position
+from gammalike.astro.spectral.flux import energy_flux, flux_band, integral_flux
+from gammalike.astro.spectral.flux_points import flux_points
+from gammalike.astro.spectral.sensitivity import differential_sensitivity
 from gammalike.astro.spectrum import Spectrum
-from gammalike.astro.template import PulseTemplate, wrapped_gaussian
-from gammalike.astro.variability import variability
+from gammalike.astro.timing.frequency import frequency_search
+from gammalike.astro.timing.light_curve import light_curve
+from gammalike.astro.timing.pulsation import h_test, z2_test
+from gammalike.astro.timing.template import PulseTemplate, wrapped_gaussian
+from gammalike.astro.timing.variability import variability
 from gammalike.cost.base import Cost
 from gammalike.cost.chi2 import Chi2
 from gammalike.cost.cstat import CStat

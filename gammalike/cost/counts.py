@@ -10,10 +10,10 @@ import numpy as np
 from gammalike.cost.binned import Binned
 from gammalike.inputs import checks
 from gammalike.inputs.frozen import frozen
-from gammalike.inputs.model import Function, Model
+from gammalike.inputs.model import Function
 from gammalike.instrument.bins import Bins, spans_decades
-from gammalike.instrument.folding import Folded, Sampled, Source, folding
-from gammalike.instrument.nuisances import ONE, Factor, Flux
+from gammalike.instrument.folding import Folded, Sampled, Source
+from gammalike.instrument.nuisances import ONE, Factor
 from gammalike.instrument.response import Response
 from gammalike.laws import Arrays
 from gammalike.numerics.arrays import Args, Array, Mask
@@ -124,17 +124,6 @@ class Counts(Binned):
     def parts(self, args: Args) -> tuple[Array, Array]:
         """Return the signal counts and what describes the background, in every bin."""
         raise NotImplementedError
-
-    def folded(self, model: Model, values: Args, args: Args) -> Array:
-        """Return every bin's counts for another spectrum, with the cost's nuisances at ``args``.
-
-        :meta private:
-        """
-        # The cost's own model has shown that the exposure suits plain numbers of its kind.
-        spectrum = self.x.as_flux(model, plain=True)
-        flux = Flux(spectrum, len(values), Factor(self._source.energy_scale(args)))
-        counts = folding(flux, self.x, Bins(self._bins.shape)).counts(values)
-        return self._source.efficiency.times(counts, args)
 
     def axis(self) -> tuple[Array, Array, Array]:
         """Return the start, middle and end of each used bin or group."""

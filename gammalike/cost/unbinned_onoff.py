@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from gammalike.cost.data import DataCost
 from gammalike.cost.events import EventCost, Events
+from gammalike.cost.onoff import OnOff
 from gammalike.cost.unbinned import Unbinned
 from gammalike.inputs import checks
 from gammalike.inputs.adapted import Parameter
@@ -24,6 +25,8 @@ from gammalike.instrument.folding import Source
 from gammalike.instrument.nuisances import Factor, Nuisance
 from gammalike.instrument.response import Response
 from gammalike.numerics.arrays import Args, Array, Mask
+
+_CHANNELS = 24  # across the domain; more would hardly weight a band's events better
 
 
 class UnbinnedOnOff(DataCost, EventCost):
@@ -150,6 +153,22 @@ class UnbinnedOnOff(DataCost, EventCost):
             "background_scale": self._scale(args),
             "energy_scale": self._energy_scale(args),
         }
+
+    def binned(self, edges: Any = ()) -> OnOff:
+        """Return the events as counts in channels, which without migration also end at ``edges``.
+
+        :meta private:
+        """
+        response, (low, high) = self.response, self._ends
+        if response.migration is None:
+            steps = (np.geomspace if low > 0 else np.linspace)(low, high, _CHANNELS + 1)
+            response = response.cut(np.unique(np.r_[steps, edges, response.edges].clip(low, high)))
+        is_inside = (response.edges[:-1] >= low) & (response.edges[1:] <= high)
+        lists = self.event_lists()
+        on, off = (np.histogram(e.x, response.edges, weights=e.repeats)[0] for e in lists)
+        options: dict[str, Any] = self.factor_values([*map(self.measurements.get, self.parameters)])
+        options |= {"mask": is_inside, "name": self.parameters[: self.model_size]}
+        return OnOff(on, off, self.alpha, response, self.model, **options)
 
     def _reload(self, assigned: str, data: dict[str, Any]) -> None:
         if any(events.repeats is not None for events in self.event_lists()):

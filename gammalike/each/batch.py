@@ -186,7 +186,7 @@ class _Job:
             found.put(answer.holds, _of(answer.columns, answer.holds))
             for note, concerns in answer.notes.items():
                 found.remark(note, np.flatnonzero(concerns & answer.holds))
-        for k in np.flatnonzero(~found.valid):
+        for k in np.flatnonzero(~found.valid).tolist():
             try:
                 columns, notes = alone(self.fit(self.experiments[k]), _of(self.known, k))
                 found.put([k], {name: np.asarray(v)[..., None] for name, v in columns.items()})

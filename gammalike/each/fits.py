@@ -93,7 +93,7 @@ class Fits(Table):
 
     def to_dict(self) -> dict[str, Any]:
         """Return a column for each parameter and its ``_error``, and ``fval`` and ``valid``."""
-        columns = {}
+        columns: dict[str, Any] = {}
         for name in self.values:
             columns |= {name: self.values[name], f"{name}_error": self.errors[name]}
         return columns | {"fval": self.fval, "valid": self.valid}

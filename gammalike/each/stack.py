@@ -70,7 +70,7 @@ def stack_of_list(costs: Sequence[Counts]) -> Term:
     data = np.zeros((len(first.term().data), len(costs), size))
     background = np.full((len(costs), size), _no_background(first))
     targets = np.full((len(costs), size), size)
-    places = []
+    places: list[Any] = []
     for k, cost in enumerate(costs):
         bins, own = cost.bins, _prediction(cost).background
         kept = bins.kept()

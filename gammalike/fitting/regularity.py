@@ -157,7 +157,7 @@ def _ways(objective: Objective, best: Minima) -> Array:
     information = scoring(objective, best.x, steps).cleaned().curvature
     units = np.nan_to_num(is_regular[free] / np.sqrt(diagonal(information)), posinf=0.0)
     correlation = (information * units * units[:, None]).T
-    covariance = np.linalg.inv(correlation + _RIDGE * np.eye(len(units))).T
+    covariance: Any = np.linalg.inv(correlation + _RIDGE * np.eye(len(units))).T
     in_errors = covariance / np.sqrt(diagonal(covariance))
     ways = np.zeros((len(free), *best.x.shape))
     ways[np.ix_(free, free)] = in_errors * (steps[free] * units)[:, None]

@@ -314,7 +314,7 @@ class _Run:
         def lowest(among: Any) -> Array:
             found = np.full(len(self.best.value), np.inf)
             np.minimum.at(found, rows[among], values[among])
-            return found[rows]
+            return np.asarray(found[rows])
 
         # One whose shape is not determined beats only what is no minimum.
         to_beat = np.where(np.isinf(handicap), lowest(rivals), lowest(rivals[has_shape]))
@@ -349,7 +349,8 @@ def searched(
 ) -> tuple[Minima, Found]:
     """Search one row of data in the shapes that are in doubt, at its own or at a later minimum."""
     best, found = own, Found(np.zeros(1, int), own, np.zeros(1))
-    among, done = set(among), set()
+    among = set(among)
+    done: set[int] = set()
     while not (shapes := among.intersection(_doubtful(objective, best))) <= done:
         before = best
         best, more = Search(bank, shapes, margin)(objective, best, may_rise)

@@ -73,9 +73,8 @@ class Sampled:
     @property
     def form(self) -> Hashable:
         """Equal for those that differ in the values of their coordinates alone."""
-        x = self._x
-        shapes = x.shape if isinstance(x, np.ndarray) else x.axes and tuple(a.shape for a in x.axes)
-        return self._model.key, shapes
+        axes = [self._x] if isinstance(self._x, np.ndarray) else self._x.axes or ()
+        return self._model.key, type(self._x), *(axis.shape for axis in axes)
 
     def of_rows(self, x: Any, args: Args, rows: int) -> Array:
         """Return a row of counts for each row of the parameters and of other coordinates."""

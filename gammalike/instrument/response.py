@@ -104,6 +104,16 @@ class Response(Frozen):
         other._store(energy_unit=energy_unit)
         return other
 
+    def cut(self, edges: Array) -> "Response":
+        """Return a response without migration on finer bins within its own.
+
+        :meta private:
+        """
+        other = copy.copy(self)
+        exposure = self.exposure[np.searchsorted(self.edges, edges[:-1], "right") - 1]
+        other._store(edges=frozen(edges), true_edges=frozen(edges), exposure=frozen(exposure))
+        return other
+
     @property
     def is_in_energy(self) -> bool:
         """Whether the edges are energies, as plain numbers are taken to be.

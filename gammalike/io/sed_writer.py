@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gammalike.astro.flux_points import FluxPoints
+from gammalike.astro.spectral.flux_points import FluxPoints
 from gammalike.astro.spectrum import EDGE_ROUNDING
 from gammalike.inputs import checks
 from gammalike.io.atomic import replacing

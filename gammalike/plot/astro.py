@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gammalike.astro.flux import flux_band
-from gammalike.astro.flux_points import FluxPoints
-from gammalike.astro.position import Position, sky_position
-from gammalike.astro.pulsation import read_weighted
-from gammalike.astro.variability import Variability
+from gammalike.astro.sky.position import Position, sky_position
+from gammalike.astro.spectral.flux import flux_band
+from gammalike.astro.spectral.flux_points import FluxPoints
+from gammalike.astro.timing.pulsation import read_weighted
+from gammalike.astro.timing.variability import Variability
 from gammalike.cost.base import Cost
 from gammalike.cost.binned import Binned
 from gammalike.cost.chi2 import Chi2

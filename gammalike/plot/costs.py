@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gammalike.astro.template import PulseTemplate
+from gammalike.astro.timing.template import PulseTemplate
 from gammalike.cost.adapters.histograms import Histogram
 from gammalike.cost.adapters.squares import Squares
 from gammalike.cost.adapters.unbinned import EventList

@@ -14,6 +14,7 @@ from gammalike.fitting.fit import as_fit
 from gammalike.fitting.result import Fit
 from gammalike.inputs import checks
 from gammalike.inputs.checks import Seed
+from gammalike.numerics.arrays import Array
 from gammalike.results import Rows, result
 from gammalike.stats.significance import ts_to_p, ts_to_sigma
 from gammalike.toys.engine.analysis import Analysis
@@ -181,9 +182,13 @@ def chi2_holds(fit: Fit) -> bool:
         for term, positions in terms:
             prediction = term.predict(fit.point.x[positions].tolist())
             by_term.append(term.law.rarity(term.data, prediction))
-    rarity = np.concatenate(by_term)
+    return are_common(np.concatenate(by_term), _ndof(fit))
+
+
+def are_common(rarity: Array, dof: float) -> bool:
+    """Whether bins of this `Law.rarity` have enough counts for the chi-square law."""
     bias = rarity.sum() / 6  # a bin's deviance has the mean 1 + 1 / (6 mu)
-    spread = np.sqrt(2 * _ndof(fit))
+    spread = np.sqrt(2 * dof)
     return bool(rarity.max() <= _GREATEST_RARITY and bias < _GREATEST_BIAS * spread)
 
 

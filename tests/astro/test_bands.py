@@ -4,6 +4,8 @@ from functools import partial
 
 import numpy as np
 import pytest
+from iminuit import Minuit
+from iminuit.cost import NormalConstraint
 from pytest import approx
 from scipy import stats
 
@@ -118,24 +120,111 @@ def test_published_points_play_no_part():
     assert joint.flux == approx(expected.flux, rel=1e-4, abs=0) and "Chi2" in repr(joint)
 
 
-def test_one_component_of_two():
-    def diffuse(energy, level):
-        return POWER_LAW(energy, level, 3.2)
+def source(energy, amplitude):
+    return POWER_LAW(energy, amplitude, 1.8)
 
-    def source(energy, amplitude):
-        return POWER_LAW(energy, amplitude, 1.8)
 
-    def both(energy, amplitude, level):
-        return source(energy, amplitude) + diffuse(energy, level)
+def both(energy, amplitude, level):
+    return source(energy, amplitude) + POWER_LAW(energy, level, 3.2)
 
+
+def two_components(counts, **options):
+    cost = gl.CStat(counts, OCTAVES, both, background=2, **options)
+    return gl.fit(cost, {"amplitude": 2e-11, "level": 2e-11})
+
+
+@pytest.mark.parametrize("efficiency", [1, gl.LogNormal(1, 0.2)])
+def test_the_other_component_is_profiled_with_all_the_data(efficiency):
+    counts = np.array([215, 80, 25, 15])
+    points = gl.flux_points(two_components(counts, efficiency=efficiency), OCTAVES.edges, source)
+    own, other = OCTAVES.fold(both, 1e-11, 0), OCTAVES.fold(both, 0, 1e-11)
+
+    def cost(point, outside, level, k):
+        means = np.where(np.arange(4) == k, point, outside) * own + level * other + 2
+        return gl.cstat(counts, np.maximum(means, 1e-9)).sum()
+
+    for k in range(4):
+        minuit = Minuit(cost, 1, 1, 4, k).fixto("k", k)
+        minuit.limits["point"] = 0, None
+        found = minuit.migrad().minos("point")
+        best, errors = found.values[0], found.merrors["point"]
+        ours = np.array([points.flux, points.flux_errp, points.flux_errn])[:, k]
+        expected = best, errors.upper, -errors.lower
+        assert ours / source(points.energy[k], 1e-11) == approx(expected, abs=0.02 * errors.upper)
+        lowest = minuit.fval
+        assert points.ts[k] == approx(minuit.fixto("point", 0).migrad().fval - lowest, abs=0.01)
+    assert "level: profiled" in repr(points)
+    with pytest.raises(ValueError, match="share an uncertain background or component"):
+        points.cost(POWER_LAW)
+
+
+def test_a_fixed_component_is_a_known_background():
     counts = OCTAVES.fold(both, 1e-11, 5e-11) + 2
-    fit = gl.fit(
-        gl.CStat(counts, OCTAVES, both, background=2), {"amplitude": 2e-11, "level": 2e-11}
-    )
+    fit = gl.fit(two_components(counts), fixed={"level": 5e-11})
     points = gl.flux_points(fit, OCTAVES.edges, source)
     assert points.flux == approx(source(points.energy, 1e-11), rel=1e-3, abs=0)
-    held = gl.Counting(counts, background=2 + OCTAVES.fold(diffuse, 5e-11))
-    assert points.ts == approx(held.significance() ** 2, rel=1e-3)
+    known = gl.Counting(counts, background=2 + OCTAVES.fold(both, 0, 5e-11))
+    assert points.ts == approx(known.significance() ** 2, rel=1e-3)
+
+
+def absorbed(energy, amplitude, index, depth):
+    return POWER_LAW(energy, amplitude, index) * np.exp(-depth * energy**0.8)
+
+
+@pytest.mark.parametrize("truth", [5e-11, 3e-13], ids=["bright", "shapeless"])
+def test_a_spectrum_behind_absorption(truth):
+    n_on = OCTAVES.fold(absorbed, truth, 2, 0.4) + 0.2 * np.array(OFF)
+    fit = gl.fit(gl.OnOff(n_on, OFF, 0.2, OCTAVES, absorbed), START, fixed={"depth": 0.4})
+    points = gl.flux_points(fit, OCTAVES.edges, POWER_LAW)
+    assert points.flux == approx(POWER_LAW(points.energy, truth, 2), rel=0.01, abs=0)
+    assert points.ts == approx(gl.li_ma(n_on, OFF, 0.2) ** 2, abs=1e-3)
+    again = gl.fit(points.cost(POWER_LAW), START, fixed={"index": 2})
+    assert again.values["amplitude"] == approx(truth, rel=0.02, abs=0)
+
+
+def test_an_uncertain_factor_before_the_spectrum_is_in_every_number():
+    def calibrated(energy, amplitude, index, factor):
+        return factor * POWER_LAW(energy, amplitude, index)
+
+    cost = gl.OnOff(ON, OFF, 0.2, OCTAVES, calibrated) + NormalConstraint("factor", 0.8, 0.08)
+    fit = gl.fit(cost, START | {"factor": 1}, fixed={"index": 2.5})
+    points, ends = gl.flux_points(fit, [1, 16], POWER_LAW), gl.interval(fit, "amplitude")
+    found = np.r_[points.flux, points.flux_errp, points.flux_errn] * 4**2.5
+    expected = ends.best, ends.upper - ends.best, ends.best - ends.lower
+    assert found == approx(expected, rel=0.05, abs=0)  # the factor is taken as log-normal
+
+
+def test_an_uncertain_energy_scale_is_in_the_limits():
+    cost = gl.OnOff(ON, OFF, 0.2, OCTAVES, POWER_LAW, energy_scale=gl.LogNormal(1, 0.15))
+    fit = gl.fit(cost, START, fixed={"index": 2.5})
+    limit = gl.flux_points(fit, [1, 16]).flux_limit[0] * 4**2.5
+    assert limit == approx(gl.upper_limit(fit, "amplitude").value, rel=2e-3, abs=0)
+
+
+@pytest.mark.parametrize("has_migration", [False, True])
+def test_event_lists_get_points(has_migration):
+    response = smeared() if has_migration else gl.Response([0.3, 1, 10], exposure=[5e12, 1e13])
+    empty = gl.UnbinnedOnOff([], [], 0.2, response, POWER_LAW, lambda e, b: b / e**2)
+    truth = {"amplitude": 2e-11, "index": 2.4, "b": 300}
+    fit = gl.fit(gl.toys.asimov(empty, truth), truth)
+    points = gl.flux_points(fit, [0.3, 0.7, 3, 10])
+    assert points.flux == approx(POWER_LAW(points.energy, 2e-11, 2.4), rel=0.02, abs=0)
+    assert points.ts.sum() == approx(gl.wilks(fit, {"amplitude": 0}).ts, rel=0.05)
+
+
+def test_bands_of_their_own_accord_follow_the_model_and_not_the_counts():
+    response = gl.Response(np.geomspace(0.3, 30, 41), exposure=2e13)
+    means = response.fold(POWER_LAW, 1e-11, 2.5) + 6
+
+    def points_of(counts):
+        cost = gl.CStat(counts, response, POWER_LAW, background=6)
+        return gl.flux_points(gl.fit(cost, fixed={"amplitude": 1e-11, "index": 2.5}), min_sigma=4)
+
+    expected = points_of(means)
+    assert np.all(expected.ts[:-1] >= 16) and expected.ts[-1] < 16 and len(expected.ts) > 10
+    assert [expected.e_min[0], expected.e_max[-1]] == approx([0.3, 30])
+    assert list(expected.e_min[1:]) == list(expected.e_max[:-1])
+    assert list(points_of(np.random.default_rng(1).poisson(means)).e_min) == list(expected.e_min)
 
 
 def test_spectra_of_different_shapes_need_a_model():

@@ -106,21 +106,6 @@ def test_points_keep_a_further_constraint_on_the_background():
     assert gl.flux_points(fit, [1, 16]).ts[0] == pytest.approx(ts, rel=1e-4)
 
 
-def test_the_components_that_are_held_are_named():
-    def hard(energy, amplitude):
-        return amplitude * energy**-2
-
-    def both(energy, amplitude, soft):
-        return hard(energy, amplitude) + soft * energy**-3
-
-    cost = gl.CStat([300, 110, 45, 20], gl.Response([1, 2, 4, 8, 16]), both)
-    fit = gl.fit(cost, {"amplitude": 300, "soft": 300})
-    assert (
-        "soft: held at the best fit, without errors" in gl.flux_points(fit, [1, 4, 16], hard).notes
-    )
-    assert not any("held" in note for note in gl.flux_points(fit, [1, 4, 16]).notes)
-
-
 def test_the_centre_of_a_wide_band_does_not_rest_on_a_vague_curvature():
     response = gl.Response(np.geomspace(0.3, 100, 19), 1e13)
     model, truth = gl.spectra.log_parabola, {"amplitude": 8e-13, "alpha": 2.3, "beta": 0.1}

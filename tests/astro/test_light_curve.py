@@ -134,15 +134,79 @@ def test_each_spectrum_gets_the_factors_of_its_own_run():
         gl.light_curve(spectra, twice, (1, 8))
 
 
-def test_channels_of_unlike_alpha_give_the_variance_of_their_sum():
-    alpha = np.array([1, 0.1, 0.01])
-    background = np.array([1e4, 2e4, 3e4])
-    spectra = nights({"n_off": background / alpha, "alpha": alpha})
-    spectra = [replace(spectra[0], n_on=background + 1e3)] * 2
-    curve = gl.light_curve(spectra, shape(), (1, 8)).light_curve
-    variance = np.sum(background + 1e3 + alpha * background)
-    error = (curve.flux_errn + curve.flux_errp) / 2
-    assert error / curve.flux == approx(np.sqrt(variance) / 3e3, rel=1e-3)
+def test_a_hard_flare_over_a_soft_background_is_weighed_by_channel():
+    edges = np.geomspace(0.1, 100, 13)
+    response, background = gl.Response(edges, exposure=3e12), 3000 * (edges[:-1] / 0.1) ** -1.2
+    means = (response.fold(PL, a, 1.5) + background for a in (2e-12, 2e-12, 1.4e-11, 2e-12))
+    spectra = [gl.Spectrum(n, response, n_off=5 * background, alpha=0.2) for n in means]
+    options = {"start": {"amplitude": 1e-11}, "fixed": {"index": 1.5}}
+    constant = gl.fit(sum(spectrum.cost(PL) for spectrum in spectra), **options)
+    alone = [gl.fit(spectrum.cost(PL), **options) for spectrum in spectra]
+    found = gl.light_curve(spectra, constant, (0.1, 100), rng=1)
+    assert found.ts == approx(constant.fval - sum(fit.fval for fit in alone), abs=0.01)
+    expected = [gl.wilks(fit, {"amplitude": 0}).significance for fit in alone]
+    assert found.light_curve.significance == approx(expected, abs=0.01)
+
+
+def test_a_shared_background_error_is_in_each_bin_and_profiled_in_the_test():
+    response, scale = gl.Response([1, 2, 4], exposure=1e13), gl.Normal(1, 0.05)
+    backgrounds = np.outer([1, 3, 0.3], [4000, 1000])
+    spectra = [gl.Spectrum(1.06 * b + 30, response, n_off=5 * b, alpha=0.2) for b in backgrounds]
+    options = {"fixed": {"index": 2}, "limits": {"amplitude": (None, None)}, "signal": "amplitude"}
+    costs = [spectrum.cost(PL, background_scale=scale) for spectrum in spectra]
+    constant = gl.fit(sum(costs), START, **options)
+    found = gl.light_curve(spectra, constant, (1, 4))
+    alone = [gl.fit(cost, START, **options) for cost in costs]
+    expected = [gl.wilks(fit, {"amplitude": 0}).significance for fit in alone]
+    assert found.light_curve.significance == approx(expected, abs=0.01)
+    limits = [0.75 * gl.upper_limit(fit, "amplitude").value for fit in alone]
+    assert found.light_curve.flux_limit == approx(limits, rel=2e-3, abs=0)
+
+    named = zip(spectra, "abc", strict=True)
+    each = sum(s.cost(PL, background_scale=scale, name=[name, "index"]) for s, name in named)
+    limits = dict.fromkeys("abc", (None, None))
+    free = gl.fit(each, dict.fromkeys("abc", 1e-11), fixed={"index": 2}, limits=limits)
+    assert found.ts == approx(constant.fval - free.fval, abs=0.01)
+
+
+def test_an_uncertain_component_widens_each_bins_error():
+    def both(energy, amplitude, halo):
+        return PL(energy, amplitude, 2) + halo * energy**-2.7
+
+    def source(energy, amplitude):
+        return PL(energy, amplitude, 2)
+
+    spectra = three_runs()
+    fit = gl.fit(sum(s.cost(both) for s in spectra), {"amplitude": 1e-11, "halo": 1e-11})
+    errors = gl.light_curve(spectra, fit, (1, 16), model=source).light_curve.flux_errp
+    named = zip(spectra, "abc", strict=True)
+    each = sum(s.cost(both, name=[name, "halo"]) for s, name in named)
+    joint = gl.fit(each, dict.fromkeys([*"abc", "halo"], 1e-11))
+    assert errors == approx(joint.errors["a", "b", "c"] * 15 / 16, rel=0.05, abs=0)
+
+
+def test_a_spectrum_behind_absorption():
+    def absorbed(energy, amplitude, index):
+        return PL(energy, amplitude, index) * np.exp(-energy / 5)
+
+    spectra = [
+        replace(s, n_on=s.response.fold(absorbed, a, 2) + 10)
+        for s, a in zip(nights(), FLUXES, strict=True)
+    ]
+    fit = gl.fit(spectra[0].cost(absorbed), START)
+    found = gl.light_curve(spectra, fit, (1, np.inf), model=PL)
+    assert found.light_curve.flux == approx(FLUXES, rel=2e-3, abs=0)
+    with pytest.raises(ValueError, match="no amplitude among the fit's parameters"):
+        gl.light_curve(spectra, fit, (1, 8), model=lambda energy, index: energy**-index)
+
+
+def test_spectra_may_differ_in_their_kind_of_background():
+    kinds = None, {"background": 10}, {"background": 10, "background_error": 2}
+    spectra = [nights(kind)[k] for k, kind in enumerate(kinds)]
+    mixed = gl.light_curve(spectra, shape(), (1, np.inf), rng=1).light_curve
+    for k, kind in enumerate(kinds):
+        alone = gl.light_curve(nights(kind), shape(), (1, np.inf), rng=1).light_curve
+        assert mixed.flux_errp[k] == approx(alone.flux_errp[k], rel=0.01, abs=0)
 
 
 @pytest.mark.parametrize("estimate", [-0.1, 0, 0.01])
@@ -176,7 +240,7 @@ def one_channel_runs(n_on, keyword, kind):
     [
         ("efficiency", gl.Normal, 2e-3),
         ("efficiency", gl.LogNormal, 2e-3),
-        ("background_scale", gl.Normal, 0.02),  # as equivalent OFF counts
+        ("background_scale", gl.Normal, 2e-3),
         ("energy_scale", gl.Normal, 0.04),  # to first order
     ],
 )
@@ -192,8 +256,8 @@ def test_a_bins_own_nuisance_absorbs_no_flare_and_adds_its_error(keyword, kind, 
     expected = ends.best - ends.lower, ends.upper - ends.best, gl.upper_limit(alone, "flux").value
     errors = curve.flux_errn[2], curve.flux_errp[2], curve.flux_limit[2]
     assert errors == approx(expected, rel=tolerance, abs=0)
-    # Free fluxes fit exactly, so the cost is the likelihood ratio. The test matches its variance.
-    assert np.sqrt(found.ts) == approx(np.sqrt(fit.fval), abs=0.15)
+    # Free fluxes fit exactly, so the cost is the likelihood ratio.
+    assert np.sqrt(found.ts) == approx(np.sqrt(fit.fval), rel=tolerance)
     assert "own nuisances" in found.notes[0]
 
 
@@ -226,14 +290,9 @@ def test_the_factors_of_event_lists_apply():
     assert found.light_curve.flux == approx(2 * FLUXES, rel=5e-3, abs=0)
 
 
-def test_what_cannot_be_right_is_refused():
+def test_a_background_that_only_the_fit_has_is_refused():
     spectra = nights({"background": 10})
 
-    def absorbed(energy, amplitude, index):
-        return PL(energy, amplitude, index) * np.exp(-energy / 5)
-
-    with pytest.raises(ValueError, match="neither a component"):
-        gl.light_curve(spectra, gl.fit(spectra[0].cost(absorbed), START), (1, 8), model=PL)
     with pytest.raises(ValueError, match="another background"):
         gl.light_curve(spectra, gl.fit(spectra[0].cost(PL, background=5), START), (1, 8))
 
@@ -285,15 +344,14 @@ def test_crab_runs_match_gammapy():
     fit = gl.fit(sum(spectrum.cost(PL, (1, 10)) for spectrum in spectra), START)
     ours = gl.light_curve(spectra, fit, (1, 10), cl=0.97725).light_curve
 
-    # Gammapy fits channel by channel, so it gets the one channel that they add up to here.
     band = MapAxis.from_energy_edges([1, 10] * u.TeV)
-    summed = datasets.Datasets([run.resample_energy_axis(band) for run in runs])
+    by_channel = datasets.Datasets(runs)
     spectral = PowerLawSpectralModel(index=fit.values["index"], amplitude="4e-11 cm-2 s-1 TeV-1")
-    summed.models = SkyModel(spectral, name="crab")
+    by_channel.models = SkyModel(spectral, name="crab")
     estimator = LightCurveEstimator(
         energy_edges=band.edges, source="crab", selection_optional=["errn-errp", "ul"]
     )
-    theirs = estimator.run(summed)
+    theirs = estimator.run(by_channel)
     assert ours.time == approx(theirs.geom.axes["time"].time_mid.mjd, abs=1e-6)
     assert ours.significance == approx(theirs.sqrt_ts.data.ravel(), rel=1e-3)
     for name in ("flux", "flux_errn", "flux_errp"):
@@ -302,8 +360,3 @@ def test_crab_runs_match_gammapy():
     # The limits' methods may differ by a fraction of a count in a hundred.
     limits = theirs.flux_ul.quantity.to_value("cm-2 s-1").ravel()
     assert ours.flux_limit == approx(limits, rel=0.015, abs=0)
-
-    by_channel = datasets.Datasets(runs)
-    by_channel.models = summed.models
-    weighted = estimator.run(by_channel).flux.quantity.to_value("cm-2 s-1").ravel()
-    assert np.all(np.abs(ours.flux - weighted) < ours.flux_errp / 2)

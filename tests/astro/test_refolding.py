@@ -6,7 +6,7 @@ from pytest import approx
 from scipy import stats
 
 import gammalike as gl
-from gammalike.astro.refolding import without_off_bias
+from gammalike.astro.spectral.refolding import without_off_bias
 
 POWER_LAW = gl.spectra.power_law
 RESPONSE = gl.Response([1, 2, 4, 8, 16], 1e13)

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import scipy
 
-from gammalike.astro.bands import Band
+from gammalike.astro.spectral.bands import Band
 from gammalike.cost.tabulated import Tabulated
 from gammalike.counting.factors import factor_of
 from gammalike.inputs.model import Function
@@ -40,7 +40,7 @@ class BandLikelihoods(Result):
     true_edges, matrix : array
         A spectrum's integrals over these true bins, times the matrix, give each band's flux.
     is_correlated : bool
-        Whether the bands share an uncertain background that matters.
+        Whether the bands share an uncertain background or component that matters.
     channels : array
         One column for each channel: its band's row, its signal counts per flux of that band, the
         variance of its excess without that signal, and its ON counts.
@@ -56,7 +56,11 @@ class BandLikelihoods(Result):
 
     @classmethod
     def of(
-        cls, bands: Sequence[Band], norms: Sequence[float], tables: Sequence[tuple[Array, Array]]
+        cls,
+        bands: Sequence[Band],
+        norms: Sequence[float],
+        tables: Sequence[tuple[Array, Array]],
+        has_others: bool,
     ) -> BandLikelihoods:
         """Collect the bands, whose signals are about ``norms``, with their likelihood tables."""
         runs = {run for band in bands for run, _ in band.parts}
@@ -69,7 +73,7 @@ class BandLikelihoods(Result):
             delta_ts=tuple(rises for _, rises in tables),
             true_edges=edges,
             matrix=np.column_stack([_column(*pair, edges) for pair in pairs]),
-            is_correlated=_shared_variance(shifts) > _FELT,
+            is_correlated=has_others or _shared_variance(shifts) > _FELT,
             channels=np.hstack([_channels(band, row) for row, band in enumerate(bands)]),
         )
 

@@ -12,7 +12,6 @@ from gammalike.cost.onoff import OnOff
 from gammalike.counting.counting import Counting
 from gammalike.fitting.fit import fit
 from gammalike.fitting.minimize import minimize
-from gammalike.fitting.result import Fit
 from gammalike.inputs import checks
 from gammalike.inputs.checks import Seed
 from gammalike.inputs.units import matching
@@ -23,10 +22,12 @@ from gammalike.toys.engine.experiment import Experiment
 from gammalike.toys.engine.ratio import reaches
 from gammalike.toys.goodness import chi2_holds
 from gammalike.toys.null import counted, failure_note
-from gammalike.toys.runs import Columns, run, toy_count
+from gammalike.toys.runs import Columns, Run, run, toy_count
+
+DETECTED_SIGMA = 2
+"""Below this, a bin is shown as a limit."""
 
 _TIME_UNITS = "s", "", "rad"  # a folded light curve has phases
-_DETECTED_SIGMA = 2  # below this, a bin is shown as a limit
 _ENOUGH = 10  # toys beyond the data, which give the p-value to a third
 _LEAST_COUNTS = 1e-12  # added to the expected counts, so that their shares exist if all are 0
 _LEAST_SCATTER = 1e-6  # the relative variance of a background that follows its trend
@@ -50,11 +51,11 @@ class LightCurve(Columnar):
     time : array
         As given, or else the bin's index among all that were given.
     flux, flux_errn, flux_errp : array
-        Excess over exposure, which may be negative, with its lower and upper 1 sigma errors.
+        The best flux, which may be negative, with its lower and upper 1 sigma errors.
     flux_limit : array
         Its one-sided upper limit at ``cl``, by ``method``.
     significance, is_limit : array
-        The Li & Ma significance, and whether that is below 2 sigma.
+        The signed root of the TS against no signal, and whether that is below 2 sigma.
     """
 
     time: Array
@@ -189,10 +190,12 @@ def variability(
         log_p = ts_to_p(ts, dof, log=True)
         method = "chi-square law"
     else:
-        log_p, method = _calibrated(plain, mean.values[0], n, rng, notes)
+        experiment = Experiment(plain.objective, plain.point)
+        toys = run([partial(_toys, experiment, mean.values[0])], experiment.chunk, n, rng, None)
+        log_p, method = calibrated(toys, ts, notes)
     curve = _light_curve(bins, level(cl, None, 1).cl)
     errors = np.sqrt(bins.n_on + bins.alpha**2 * bins.n_off) / bins.exposure
-    scatter = _excess_variance(curve.flux, errors, notes)
+    scatter = excess_variance(curve.flux, errors, notes)
     return Variability(
         ts=ts,
         dof=dof,
@@ -216,13 +219,7 @@ def _read(n_on: Any, n_off: Any, alpha: Any, exposure: Any, time: Any) -> tuple[
     shape = np.shape(checks.masked(n_on, "n_on", rule=None)[0])
     if len(shape) != 1:
         raise ValueError(f"n_on must have one count per time bin, but has shape {shape}")
-    if time is None:
-        time = np.arange(shape[0])
-    elif hasattr(time, "mjd"):
-        time = time.mjd
-    elif checks.unit_of(time):
-        matching(checks.unit_of(time), "time", _TIME_UNITS)
-        time = checks.output(*checks.masked(time, "time", None, str(checks.unit_of(time))))
+    time = read_time(time, shape[0])
     exposure, keep = checks.masked(exposure, "exposure", checks.NON_NEGATIVE, checks.STANDARD)
     columns = {"exposure": checks.to_shape(exposure, "exposure", shape)}
     is_exposed = columns["exposure"] > 0
@@ -246,18 +243,28 @@ def _read(n_on: Any, n_off: Any, alpha: Any, exposure: Any, time: Any) -> tuple[
     return bins, np.flatnonzero(~is_exposed)
 
 
-def _calibrated(plain: Fit, flux: float, n: int, rng: Seed, notes: list[str]) -> tuple[float, str]:
+def read_time(time: Any, size: int) -> Any:
+    """Return times as plain or masked numbers, by default the indices of so many bins."""
+    if time is None:
+        return np.arange(size)
+    if hasattr(time, "mjd"):
+        return time.mjd
+    if not checks.unit_of(time):
+        return time
+    matching(checks.unit_of(time), "time", _TIME_UNITS)
+    return checks.output(*checks.masked(time, "time", None, str(checks.unit_of(time))))
+
+
+def calibrated(done: Run, observed: float, notes: list[str]) -> tuple[float, str]:
     """Return ln p from toys, and the method's name."""
-    experiment = Experiment(plain.objective, plain.point)
-    done = run([partial(_toys, experiment, flux)], experiment.chunk, n, rng, None)
     ts = done.columns["ts"]
-    fields = counted(ts, plain.fval, sides=2)
+    fields = counted(ts, observed, sides=2)
     notes += done.notes
     if fields["failed"]:
         notes.append(failure_note(fields["failed"]))
-    if reaches(ts, plain.fval).sum() >= _ENOUGH or not np.nanvar(ts) > 0:
+    if reaches(ts, observed).sum() >= _ENOUGH or not np.nanvar(ts) > 0:
         return fields["log_p"], f"{len(ts)} toys"
-    return _extrapolated(ts, plain.fval), f"extrapolated from {len(ts)} toys"
+    return _extrapolated(ts, observed), f"extrapolated from {len(ts)} toys"
 
 
 def _extrapolated(ts: Array, observed: float) -> float:
@@ -313,13 +320,13 @@ def _light_curve(bins: _Bins, cl: float) -> LightCurve:
         flux_errp=ends.upper - ends.best,
         flux_limit=limit.value,
         significance=significance,
-        is_limit=significance < _DETECTED_SIGMA,
+        is_limit=significance < DETECTED_SIGMA,
         cl=cl,
         method=limit.method,
     )
 
 
-def _excess_variance(flux: Array, errors: Array, notes: list[str]) -> dict[str, Any]:
+def excess_variance(flux: Array, errors: Array, notes: list[str]) -> dict[str, Any]:
     """Return the estimates of Vaughan et al. (2003), with their errors from the noise alone."""
     keys = "excess_variance", "excess_variance_error", "fvar", "fvar_error"
     if flux.mean() <= 0:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy
 
-from gammalike.astro.window import Window
+from gammalike.astro.timing.window import Window
 from gammalike.numerics.arrays import Array
 
 _CELLS = 400  # of equal counts; a flare that one of them hides is then too faint to matter

@@ -12,8 +12,8 @@ import numpy as np
 import scipy
 from numpy.typing import ArrayLike
 
-from gammalike.astro.bands import Band, assumed_notes, cut_into_bands
-from gammalike.astro.runs import Run, runs_of
+from gammalike.astro.runs import Run, notes_on, runs_of
+from gammalike.astro.spectral.bands import Band, assumed_notes, cut_into_bands
 from gammalike.cost.onoff import OnOff
 from gammalike.cost.pgstat import PGStat
 from gammalike.cost.sum import Sum
@@ -115,7 +115,8 @@ def differential_sensitivity(
     )
     objective = Objective.of(cost)
     x = np.array(objective.total().arguments(values))
-    runs, notes = runs_of(objective, x, None)
+    edges = checks.edges(edges, "edges", objective.unit, checks.NUMBER)
+    runs, others = runs_of(objective, x, None, edges)
     index = checks.scalar(index, "index")
     bands = [
         replace(band, index=index) if band.parts and band.has_vanished else band
@@ -132,7 +133,7 @@ def differential_sensitivity(
         criterion=_CRITERIA[[row.criterion for row in found]],
         sigma=criteria.sigma,
         energy_unit=objective.energy_unit,
-        notes=(*notes, *assumed_notes(bands, index)),
+        notes=(*notes_on(others), *assumed_notes(bands, index)),
     )
 
 

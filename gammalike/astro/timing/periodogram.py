@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import scipy
 
-from gammalike.astro.window import Window
+from gammalike.astro.timing.window import Window
 from gammalike.numerics.arrays import Array
 from gammalike.numerics.fourier import fourier_sums
 from gammalike.stats.harmonics import log_tail, z2_handicaps

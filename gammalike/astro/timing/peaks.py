@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gammalike.astro.aperiodic import AperiodicRate, Blocks, Events
-from gammalike.astro.periodogram import Periodogram, harmonic_sums
-from gammalike.astro.scatter import Scatter
-from gammalike.astro.window import Window
+from gammalike.astro.timing.aperiodic import AperiodicRate, Blocks, Events
+from gammalike.astro.timing.periodogram import Periodogram, harmonic_sums
+from gammalike.astro.timing.scatter import Scatter
+from gammalike.astro.timing.window import Window
 from gammalike.numerics.arrays import Array
 
 _BANDS_PER_OCTAVE = 2  # each offers its highest peak, so that strong flicker hides no other

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gammalike.astro.flux_ends import (
+from gammalike.astro.spectral.flux_ends import (
     Ends,
     ends_along,
     ends_of,

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gammalike.astro.aperiodic import AperiodicRate, Blocks
+from gammalike.astro.timing.aperiodic import AperiodicRate, Blocks
 from gammalike.numerics.arrays import Array
 from gammalike.numerics.fourier import fourier_sums
 

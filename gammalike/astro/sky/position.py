@@ -10,9 +10,9 @@ import numpy as np
 import scipy
 from numpy.typing import ArrayLike
 
-from gammalike.astro import sphere
-from gammalike.astro.psf import double_gaussian, gaussian, king
-from gammalike.astro.sphere import Frame
+from gammalike.astro.sky import sphere
+from gammalike.astro.sky.psf import double_gaussian, gaussian, king
+from gammalike.astro.sky.sphere import Frame
 from gammalike.cost.base import Cost
 from gammalike.cost.unbinned import Unbinned
 from gammalike.fitting.fit import fit

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gammalike.astro.pulsation import read_weighted
+from gammalike.astro.timing.pulsation import read_weighted
 from gammalike.cost.data import DataCost
 from gammalike.cost.event_laws import EVENTS, Multinomial
 from gammalike.cost.events import EventCost, Events, Plan, sample_points, with_total

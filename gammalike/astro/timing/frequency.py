@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gammalike.astro.peaks import Peak, Search
-from gammalike.astro.periodogram import TOY_EVENTS
-from gammalike.astro.pulsation import kept_events
-from gammalike.astro.window import Window
+from gammalike.astro.timing.peaks import Peak, Search
+from gammalike.astro.timing.periodogram import TOY_EVENTS
+from gammalike.astro.timing.pulsation import kept_events
+from gammalike.astro.timing.window import Window
 from gammalike.inputs import checks
 from gammalike.inputs.checks import Seed
 from gammalike.inputs.rounding import refuse_coarse_times, rounding_step

@@ -2,24 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
-from iminuit.cost import NormalConstraint
-from iminuit.util import describe
-from numpy.typing import ArrayLike
 
-from gammalike.astro.runs import Run
+from gammalike.astro.runs import Run, distinct
+from gammalike.astro.slices import Channels, Cut, efficiency_of
 from gammalike.cost.onoff import OnOff
-from gammalike.cost.sum import Sum
-from gammalike.inputs import checks
-from gammalike.instrument.grouping import Channels, hidden_background
-from gammalike.numerics.arrays import Array, Mask
-from gammalike.stats.measurements import Measurement
+from gammalike.fitting.result import Fit
+from gammalike.instrument import grouping
+from gammalike.numerics.arrays import Array
 
 _STEEPEST = 10  # a spectrum with a larger index between a band's centre and edge vanishes there
 _CLEAR_BIAS = 0.25  # errors of the ON counts
@@ -27,7 +23,7 @@ _CLEAR_BIAS = 0.25  # errors of the ON counts
 
 @dataclass(frozen=True, eq=False)
 class Band:
-    """The channels of one band, with the spectrum that the parameter ``norm`` scales.
+    """The channels of one band, with the spectrum that a factor, the norm, scales.
 
     Attributes
     ----------
@@ -39,7 +35,7 @@ class Band:
 
     low: float
     high: float
-    parts: list[tuple[Run, Mask]]
+    parts: list[Cut]
     index: float = np.nan
 
     @property
@@ -49,7 +45,7 @@ class Band:
 
     @cached_property
     def signals(self) -> list[Array]:
-        """For each run, the counts in its channels at a ``norm`` of 1."""
+        """For each run, the counts in its channels at a norm of 1."""
         if np.isnan(self.index):
             return [run.signal[keep] for run, keep in self.parts]
         per_flux = [run.power_law(self.index)[keep] for run, keep in self.parts]
@@ -58,7 +54,7 @@ class Band:
 
     @cached_property
     def flux(self) -> float:
-        """The differential flux at `energy` that a ``norm`` of 1 stands for."""
+        """The differential flux at `energy` that a norm of 1 stands for."""
         if np.isnan(self.index):
             return self.fitted_flux
         total = sum(run.power_law(self.index)[keep].sum() for run, keep in self.parts)
@@ -71,12 +67,7 @@ class Band:
         if len(set(fluxes)) == 1:
             return fluxes[0]
         shape = self.parts[int(np.argmax(fluxes))][0]
-        exposures = [
-            replace(run, model=shape.model, positions=shape.positions, is_component=True)
-            .signal[keep]
-            .sum()
-            for run, keep in self.parts
-        ]
+        exposures = [run.counts(shape.part, run.x)[keep].sum() for run, keep in self.parts]
         return float(np.average(fluxes, weights=exposures)) if any(exposures) else max(fluxes)
 
     def relative_flux(self, run: Run) -> float:
@@ -89,7 +80,7 @@ class Band:
     def local_indices(self, x: Array | None = None) -> Array:
         """Return the spectrum's index from the centre to either edge, for any parameters."""
         energy = np.array([self.low or self.high / 4, self.energy or self.high / 2, self.high])
-        flux = sum(run.flux(energy, x) for run in self._distinct_runs)
+        flux = sum(run.flux(energy, x) for run in distinct([run for run, _ in self.parts]))
         return np.asarray(-np.diff(np.log(flux)) / np.diff(np.log(energy)))
 
     @property
@@ -109,35 +100,22 @@ class Band:
         has_counts = sum(signal.sum() for signal in self.signals) > 0
         return not (has_counts and np.all(np.abs(self.local_indices()) < _STEEPEST))
 
-    @property
-    def has_uncertain_efficiency(self) -> bool:
-        """Whether the fit left any efficiency free."""
-        return any(isinstance(run.factor("efficiency"), Measurement) for run, _ in self.parts)
-
-    def cost(self, frees_efficiency: bool = False) -> Any:
-        """Return the band's likelihood, with an uncertain background free to follow ``norm``."""
-        alike: dict[Any, list[dict[str, Array]]] = {}
-        for (run, keep), signal in zip(self.parts, self.signals, strict=True):
-            efficiency = run.factor("efficiency")
-            is_free = frees_efficiency and isinstance(efficiency, Measurement)
-            fitted = run.values["efficiency"] if is_free else 1.0  # which the signals hold already
-            columns = {name: column[keep] for name, column in run.cost.columns().items()}
-            columns |= {"signal": signal / fitted, "rest": run.rest[keep] / fitted}
-            factors = run.factor("background_scale"), efficiency if is_free else 1.0
-            key = type(run.cost), self._min_off(run), *factors
-            alike.setdefault(key, []).append(columns)
-        costs = [_cost_of(parts, *key) for key, parts in alike.items()]
-        nuisances = {name for cost in costs for name in cost.measurements}
-        costs += [
-            term
-            for term in self.parts[0][0].objective.total()
-            if isinstance(term, NormalConstraint) and set(describe(term)) <= nuisances
-        ]
-        return costs[0] if len(costs) == 1 else Sum(*costs)
-
-    @cached_property
-    def _distinct_runs(self) -> list[Run]:
-        return list({(run.model.key, *run.positions): run for run, _ in self.parts}.values())
+    def channels(self, fit: Fit, factors: Sequence[str]) -> list[tuple[Channels, list[Cut]]]:
+        """Return the channels of runs that are alike, with the errors of some of their factors."""
+        alike: dict[Hashable, list[int]] = {}
+        for k, (run, _) in enumerate(self.parts):
+            measured = [run.setting.measured.get(name) for name in factors]
+            key = type(run.cost), self._min_off(run), run.factor("background_scale"), *measured
+            alike.setdefault(key, []).append(k)
+        found = []
+        for number, members in enumerate(alike.values()):
+            cuts = [self.parts[k] for k in members]
+            run, _ = cuts[0]
+            options = {"min_off": self._min_off(run)} if isinstance(run.cost, OnOff) else {}
+            channels = Channels.of(cuts, [self.signals[k] for k in members], **options)
+            efficiency = efficiency_of(fit, cuts, factors, f"factor {number}")
+            found.append((channels.uncertain_by(efficiency, run), cuts))
+        return found
 
     def _min_off(self, run: Run) -> Any:
         """Merge if the whole fit did, or if the band alone would be clearly biased."""
@@ -152,31 +130,11 @@ class Band:
         if self.parts[0][0].merges_bins:
             return True
         parts = [(run.cost, keep[run.used]) for run, keep in self.parts]
-        channels = Channels.joined(
+        channels = grouping.Channels.joined(
             [cost.channels().take(keep) for cost, keep in parts if isinstance(cost, OnOff)]
         )
-        return bool(hidden_background(channels) > _CLEAR_BIAS * np.sqrt(channels.n_on.sum() + 1))
-
-
-def _scaled(signal: Array, norm: Annotated[float, 0:]) -> Array:
-    return norm * signal
-
-
-def _scaled_beside(signals: Array, norm: Annotated[float, 0:]) -> Array:
-    return np.asarray(norm * signals[0] + signals[1])
-
-
-def _cost_of(
-    parts: list[dict[str, Array]], kind: Any, min_off: Any, scale: Any, efficiency: Any
-) -> Any:
-    """Return the channels of runs that share their kind and their nuisances as one cost."""
-    columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-    signal, rest = columns.pop("signal"), columns.pop("rest")
-    x, model = (np.array([signal, rest]), _scaled_beside) if rest.any() else (signal, _scaled)
-    options = {} if min_off is None else {"min_off": min_off}
-    return kind(
-        **columns, x=x, model=model, background_scale=scale, efficiency=efficiency, **options
-    )
+        hidden = grouping.hidden_background(channels)
+        return bool(hidden > _CLEAR_BIAS * np.sqrt(channels.n_on.sum() + 1))
 
 
 def assumed_notes(bands: Sequence[Band], index: float) -> list[str]:
@@ -190,9 +148,34 @@ def assumed_notes(bands: Sequence[Band], index: float) -> list[str]:
     ]
 
 
-def cut_into_bands(runs: Sequence[Run], edges: ArrayLike) -> list[Band]:
+def expected_edges(runs: Sequence[Run], min_sigma: float) -> Array:
+    """Return the edges of the narrowest bands in which the fitted model expects a significance.
+
+    The observed one would bias them. The last band takes what is left.
+    """
+    centres = np.concatenate([run.centres[run.used] for run in runs])
+    places, which = np.unique(centres.astype(np.float32), return_inverse=True)
+    edges, total = [-np.inf], 0.0
+    expected = np.bincount(which, np.concatenate([_expected_ts(run) for run in runs]))
+    for k, ts in enumerate(expected[:-1]):
+        total += ts
+        if total >= min_sigma**2:
+            edges.append((float(places[k]) + float(places[k + 1])) / 2)
+            total = 0.0
+    return np.array([*edges, np.inf])
+
+
+def _expected_ts(run: Run) -> Array:
+    """Return the TS of each used channel's Asimov counts."""
+    options = {"min_off": 0} if isinstance(run.cost, OnOff) else {}
+    channels = Channels.of([(run, run.used)], [run.signal[run.used]], **options)
+    channels.options["background_scale"] = run.setting.values["background_scale"]
+    term = channels.cost().term()
+    return np.asarray(term.law.statistic(term.toy_means([1.0]), term.predict([0.0])))
+
+
+def cut_into_bands(runs: Sequence[Run], edges: Array) -> list[Band]:
     """Give each used channel to the band that holds its centre. A band may be left without any."""
-    edges = checks.edges(edges, "edges", runs[0].objective.unit, checks.NUMBER)
     bands = [_band(runs, low, high) for low, high in pairwise(edges.tolist())]
     if not any(band.parts for band in bands):
         raise ValueError(

@@ -1,0 +1,1 @@
+"""Fluxes, flux points and sensitivity."""

@@ -1,0 +1,125 @@
+"""The likelihood of the norm in each band.
+
+Without other components, that is the band's own counts. With them it is the whole fit, in which the
+band's part of the one component is set free. So the data outside still measure the others.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from iminuit.cost import NormalConstraint
+
+from gammalike.astro.runs import Run
+from gammalike.astro.slices import (
+    NORM,
+    Channels,
+    Cut,
+    Fitted,
+    others_of,
+    relative_error,
+    with_constraints,
+)
+from gammalike.astro.spectral.bands import Band
+from gammalike.cost.counts import Counts
+from gammalike.cost.pool import Placed
+from gammalike.fitting.regularity import DETECTION
+from gammalike.fitting.result import Fit
+from gammalike.numerics.arrays import Array, side_by_side
+from gammalike.stats.measurements import Measurement
+
+
+class BandCosts:
+    """The costs of bands that have data. ``terms`` are those of the fit that are no such runs.
+
+    Attributes
+    ----------
+    others : list of int
+        The free parameters of the other components.
+    """
+
+    def __init__(self, fit: Fit, bands: list[Band], terms: list[Placed], runs: list[Run]) -> None:
+        self.fit = fit
+        self.bands = bands
+        self._terms = terms
+        self._runs = runs
+        self.others = sorted({i for run in runs for i in others_of(fit, run)})
+
+    @cached_property
+    def channels(self) -> list[list[Counts]]:
+        """For each band, the costs of its own counts with the other components as fitted."""
+        return self._own_costs(())
+
+    def measures(self, factors: Sequence[str]) -> bool:
+        """Whether the fit left any of some factors free."""
+        return any(name in run.setting.measured for run in self._runs for name in factors)
+
+    def fitted(self, factors: Sequence[str] = ()) -> Fitted:
+        """Fit each band, with the errors of the background and of some other factors."""
+        objective = self.fit.objective
+        start = self.fit.values.to_dict() | {NORM: 1.0}
+        limits = dict(zip(objective.names, np.c_[objective.lower, objective.upper], strict=True))
+        if not self.others:
+            own = self._own_costs(factors) if factors else self.channels
+            costs = [with_constraints(some, self.fit) for some in own]
+            return Fitted.of(costs, {NORM: 1.0}, limits={NORM: (0, None)})
+        costs = [with_constraints(self._with_outside(b, factors), self.fit) for b in self.bands]
+        start = {name: 0.0 for cost in costs for name in cost.parameters} | start
+        held = {objective.names[i]: self.fit.values[i] for i in self._held}
+        return Fitted.of(costs, start, limits=limits | {NORM: (0, None)}, fixed=held)
+
+    def _own_costs(self, factors: Sequence[str]) -> list[list[Counts]]:
+        each = [[own for own, _ in band.channels(self.fit, factors)] for band in self.bands]
+        size = max(len(channels.signal) for own in each for channels in own)
+        return [[channels.cost(size) for channels in own] for own in each]
+
+    @cached_property
+    def _free(self) -> list[int]:
+        """The free parameters of the runs' models."""
+        free = self.fit.objective.free
+        return sorted({i for run in self._runs for i in run.setting.whole[1] if free[i]})
+
+    @cached_property
+    def _held(self) -> list[int]:
+        """The fixed parameters, the instrument's factors, and the shapes that would run off."""
+        fit, objective = self.fit, self.fit.objective
+        weak = [i for i in self._free if objective.roles[i].shapes and fit.ts_of(i) < DETECTION]
+        shapes = {j for i in weak for j in objective.roles[i].shapes}
+        backgrounds = [run.setting.measured.get("background_scale") for run in self._runs]
+        factors = [i for i, m in objective.measurements().items() if m not in backgrounds]
+        return sorted({*np.flatnonzero(~objective.free).tolist(), *shapes, *factors})
+
+    def _with_outside(self, band: Band, factors: Sequence[str]) -> list[Any]:
+        """Return the band's costs, those of the channels outside, and terms that bear on them."""
+        costs = [term for term, at in self._terms if not set(at).isdisjoint(self._free)]
+        for channels, cuts in band.channels(self.fit, factors):
+            costs += self._inside(channels, cuts, f"log factor {len(costs)}")
+        inside = dict(band.parts)
+        for run in self._runs:
+            outside = run.used & ~inside.get(run, np.False_)
+            costs += [run.cost.changed(mask=outside)] if outside.any() else []
+        return costs
+
+    def _inside(self, channels: Channels, cuts: list[Cut], label: str) -> list[Any]:
+        """Return the cost of some channels, in which a factor's error concerns the signal alone."""
+        names = [self.fit.parameters[i] for i in self.others]
+        factor = channels.options["efficiency"]
+        certain = channels.uncertain_by(None, cuts[0][0])
+
+        def rest(*values: Any) -> Array:
+            x = list(self.fit.point.x)
+            for i, value in zip(self.others, values, strict=True):
+                x[i] = value
+            return side_by_side([run.rest_at(x)[..., keep] for run, keep in cuts])
+
+        def model(signal: Array, *values: Any) -> Array:
+            norm, log_factor, *others = values
+            return np.asarray(norm * np.exp(log_factor) * signal + rest(*others))
+
+        if not isinstance(factor, Measurement):
+            return [certain.cost_of(lambda signal, *x: model(signal, x[0], 0, *x[1:]), names)]
+        constraint = NormalConstraint(label, 0.0, relative_error(factor))
+        return [certain.cost_of(model, [label, *names]), constraint]
