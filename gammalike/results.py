@@ -393,6 +393,11 @@ def bands_notes(expected: Any) -> tuple[str, ...]:
     return ("the efficiency is too uncertain for asymptotic bands; use gl.toys.expected_limits",)
 
 
+def bound_note(end: str, name: str) -> str:
+    """Return the note for an end that is a bound."""
+    return f"the {end} end is the bound of {name}"
+
+
 def floor_note(counts: float) -> str:
     """Return the note for an upper end that was raised to the floor."""
     return f"raised to the floor of {counts:.4g} signal counts; no experiment can exclude fewer"

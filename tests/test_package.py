@@ -3,6 +3,7 @@
 import ast
 import graphlib
 import inspect
+import pkgutil
 import subprocess
 import sys
 from pathlib import Path
@@ -93,3 +94,8 @@ def test_a_missing_extra_is_named(package, call, monkeypatch):
         monkeypatch.setitem(sys.modules, name, None)
     with pytest.raises(ImportError, match=f"pip install {package}"):
         call()
+
+
+@pytest.mark.parametrize("path", ["flux_points:FluxPoints", "psf:king", "variability:LightCurve"])
+def test_the_short_paths_of_astro(path):
+    assert pkgutil.resolve_name(f"gammalike.astro.{path}").__module__.count(".") == 3

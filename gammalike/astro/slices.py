@@ -133,11 +133,15 @@ def _scaled_beside(x: Array, norm: Any) -> Array:
     return np.asarray(norm * signal + rest)
 
 
-def with_constraints(costs: Sequence[Any], fit: Fit) -> Any:
-    """Return the sum of some costs, with any further constraints on their nuisances."""
+def constraints_of(fit: Fit) -> list[NormalConstraint]:
+    """Return the terms of a fit that are iminuit's constraints."""
+    return [term for term, _ in terms_of(fit.objective) if isinstance(term, NormalConstraint)]
+
+
+def with_constraints(costs: Sequence[Any], constraints: Iterable[NormalConstraint]) -> Any:
+    """Return the sum of some costs, with those constraints that concern their nuisances alone."""
     nuisances = {name for cost in costs for name in getattr(cost, "measurements", ())}
-    terms = [term for term, _ in terms_of(fit.objective) if isinstance(term, NormalConstraint)]
-    further = [term for term in terms if set(describe(term)) <= nuisances]
+    further = [term for term in constraints if set(describe(term)) <= nuisances]
     return Sum(*costs, *further) if further or len(costs) > 1 else costs[0]
 
 

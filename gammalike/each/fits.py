@@ -16,7 +16,7 @@ from gammalike.each.minima import lowest
 from gammalike.fitting.fit import fit, read_arguments
 from gammalike.fitting.result import Fit
 from gammalike.fitting.start import evaluated
-from gammalike.fitting.summary import ON_BOUND, errors_at
+from gammalike.fitting.summary import FLAT, ON_BOUND, errors_at
 from gammalike.numerics.arrays import Array, Mask
 from gammalike.results import Table, result
 
@@ -189,8 +189,14 @@ def _together(chunk: Chunk) -> Answer:
         "steps": best.steps,
         "is_lone": ~has_rival,
     }
-    notes = {f"{name}: {ON_BOUND}": at for name, at in zip(objective.names, on_bound, strict=True)}
-    return Answer(columns, is_regular & np.all(is_known | on_bound, axis=0), notes)
+    is_flat = ~is_known & ~on_bound
+    notes = {
+        f"{name}: {remark}": rows
+        for remark, concerns in ((ON_BOUND, on_bound), (FLAT, is_flat))
+        for name, rows in zip(objective.names, concerns, strict=True)
+    }
+    # A shape without an error may have run off, or move the model in jumps.
+    return Answer(columns, is_regular & ~is_flat[objective.shapes].any(axis=0), notes)
 
 
 def _alone(names: tuple[str, ...], fit: Fit, _: Columns) -> tuple[Columns, tuple[str, ...]]:

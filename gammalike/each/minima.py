@@ -10,6 +10,7 @@ from gammalike.each.batch import Chunk
 from gammalike.fitting.coordinates import Amounts
 from gammalike.fitting.descent import descend
 from gammalike.fitting.minima import Minima
+from gammalike.fitting.minimize import barred
 from gammalike.fitting.objective import Objective
 from gammalike.fitting.projection import projected
 from gammalike.fitting.regularity import DETECTION, handicaps, in_doubt
@@ -30,8 +31,9 @@ class Lowest(NamedTuple):
 def lowest(chunk: Chunk, objective: Objective, start: Array, search: bool) -> Lowest:
     """Descend from a start in each row, and search the rows whose shapes are in doubt."""
     amounts = Amounts(objective)
-    x = projected(amounts.objective, amounts.of(start), tolerance=0.01)
-    own = descend(amounts.objective, x, _TOLERANCE)
+    start = amounts.of(start)
+    x = projected(amounts.objective, start, tolerance=0.01)
+    own = barred(amounts.objective, start, descend(amounts.objective, x, _TOLERANCE))
     found = Lowest(amounts.minima_back(own), own.converged.copy(), np.zeros(len(own.value), bool))
     if search and objective.shapes:
         is_doubtful = in_doubt(amounts.objective, own).any(axis=0) & own.converged

@@ -54,14 +54,20 @@ def unmoved(objective: Objective, x: Array) -> Minima:
     return Minima(x, objective.values(x), steps, np.full(x.shape[1], not objective.free.any()))
 
 
+def barred(objective: Objective, start: Array, found: Minima) -> Minima:
+    """Take the rows that have stalled where a mean touches zero to their minimum."""
+    rows = np.flatnonzero(~found.converged & np.isfinite(found.value))
+    if not (rows.size and objective.has_law and any(map(has_empty_bins, objective.parts))):
+        return found
+    inside = within_barrier(objective.take(rows), start[:, rows])
+    is_done = inside.converged & (inside.value < found.value[rows] + _BARRIER_HEIGHT)
+    return found.replacing(rows[is_done], inside.take(is_done))
+
+
 def finished(objective: Objective, start: Array, found: Minima) -> Minima:
     """Take the rows that have not converged from their start to a minimum, by slower means."""
+    found = barred(objective, start, found)
     rows = np.flatnonzero(~found.converged & np.isfinite(found.value))
-    if rows.size and objective.has_law and any(map(has_empty_bins, objective.parts)):
-        barred = within_barrier(objective.take(rows), start[:, rows])
-        is_done = barred.converged & (barred.value < found.value[rows] + _BARRIER_HEIGHT)
-        found = found.replacing(rows[is_done], barred.take(is_done))
-        rows = rows[~is_done]
     if not rows.size:
         return found
     ends = [migrad(objective.take([row]), found.point(row)) for row in rows]

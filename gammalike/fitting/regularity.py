@@ -8,6 +8,8 @@ could give it. Objectives are in amounts.
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from gammalike.cost.event_laws import EventLaw

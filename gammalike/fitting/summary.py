@@ -24,6 +24,7 @@ from gammalike.inputs.frozen import frozen
 from gammalike.numerics.arrays import Array, Mask
 
 ON_BOUND = "on a bound, so it has no symmetric error; use interval or upper_limit"
+FLAT = "without errors, as the minimum is flat or a kink; use interval"
 
 _JUMP = 10  # times what its slope suggests, by which a step must change the model
 
@@ -123,7 +124,7 @@ def _notes(objective: Objective, bank: Bank, best: Minima, has_error: Mask) -> l
         "without effect at the best fit": is_idle,
         "runs off towards infinity, so its value means little; limit it": has_faded
         | (bank.has_run_off(x) & ~is_idle),
-        "without errors, as the minimum is flat or a kink; use interval": is_flat,
+        FLAT: is_flat,
     }
     notes = [f"{objective.named(at)}: {remark}" for remark, at in remarks.items() if at.any()]
     if isinstance(objective.cost, Additive):

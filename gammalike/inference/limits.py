@@ -18,7 +18,7 @@ from gammalike.inference.one_bin import end_of
 from gammalike.inference.quantities import Question, label_of
 from gammalike.limits import method_called
 from gammalike.limits.method import End, Method
-from gammalike.results import Interval, Limit, bands_notes, floor_note, open_note, show
+from gammalike.results import Interval, Limit, bands_notes, bound_note, floor_note, open_note, show
 from gammalike.stats.significance import Level, level
 
 Name = str | Callable[..., Any]
@@ -345,7 +345,7 @@ class _Statement:
         if np.isinf(end.value):
             self.notes.append(self._open_note(word, side))
         elif end.value == self._bound(side):
-            self.notes.append(f"the {word} end is the bound of {self.quantity.name}")
+            self.notes.append(bound_note(word, self.quantity.name))
         elif (
             side < 0
             and end.value < 0

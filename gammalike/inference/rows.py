@@ -30,7 +30,7 @@ from gammalike.fitting.search import LOWER
 from gammalike.inference.quantities import Question
 from gammalike.limits.method import End, Method
 from gammalike.numerics.arrays import Array, Mask, moved
-from gammalike.results import floor_note
+from gammalike.results import bound_note, floor_note
 from gammalike.stats.significance import Level
 
 _SHORT = 0.02  # sigmas; an end with less rise than its level lies at a jump
@@ -62,10 +62,8 @@ def _ends(
     (i,) = question.quantity.at
     likelihood, holds = _likelihood(chunk, question.fit.objective, i, question.quantity.amplitude)
     found = [method.end(likelihood, level, side, False) for side in sides]
-    for end in found:
-        is_crossing = np.sqrt(likelihood.rise(end.value)) > level.z - _SHORT
-        is_zero = (end.value == 0) & (likelihood.held.lower[0] == 0)
-        holds &= (likelihood.is_inside(end.value) & is_crossing) | is_zero
+    for side, end in zip(sides, found, strict=True):
+        holds &= _is_sound(likelihood, end.value, side, level)
     if likelihood.objective.shapes:
         holds = _without_other_valleys(chunk, likelihood, found, level, holds)
     floored = np.any([np.broadcast_to(end.floored, holds.shape) for end in found], axis=0)
@@ -76,7 +74,20 @@ def _ends(
         "floored": floored,
     }
     notes = dict.fromkeys(question.notes, holds) | {floor_note(level.floor): floored}
+    notes[bound_note("lower", name)] = np.any(columns["ends"] == 0, axis=0)
     return Answer(columns, holds, notes)
+
+
+def _is_sound(likelihood: Likelihood, end: Array, side: int, level: Level) -> Mask:
+    """Return which ends are a bound at 0, a crossing, or where a mean would turn negative."""
+    is_zero = (end == 0) & (likelihood.held.lower[0] == 0)
+    is_inside = likelihood.is_inside(end)
+    is_short = is_inside & ~(np.sqrt(likelihood.rise(end)) > level.z - _SHORT)
+    if is_short.any():
+        beyond = np.where(is_short, end + side * _SHORT * likelihood.held.widths[0], np.nan)
+        x, (own, *_) = likelihood.minimum(beyond).x, likelihood.objective.parts
+        is_short &= ~np.any(own.predict(x[own.at])[-1] < 0, axis=-1)
+    return np.asarray(is_zero | (is_inside & ~is_short))
 
 
 def _without_other_valleys(

@@ -1,10 +1,10 @@
 """All studies, by the name of their family."""
 
-from tests.calibration import counting, fits, fluxes, goodness, position, searches, timing
+from tests.calibration import counting, fits, fluxes, goodness, position, searches, slices, timing
 
 FAMILIES = {
     module.__name__.rpartition(".")[2]: module
-    for module in (counting, fits, fluxes, goodness, searches, timing, position)
+    for module in (counting, fits, fluxes, slices, goodness, searches, timing, position)
 }
 
 

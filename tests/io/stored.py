@@ -57,6 +57,7 @@ CALLS = {
     "Decorrelated": lambda: gl.decorrelate(spectrum()),
     "DecorrelationEnergy": lambda: gl.decorrelation_energy(spectrum()),
     "Fit": spectrum,
+    "Fits": lambda: gl.fit_each(gl.OnOff([21, 12, 4], [20, 20, 20], 0.25), {"signal": 5}),
     "FluxBand": lambda: gl.flux_band(spectrum(), [1, 3]),
     "FluxPoints": lambda: gl.flux_points(spectrum(), [1, 4, 8]),
     "FluxTable": flux_table,

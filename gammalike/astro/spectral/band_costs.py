@@ -19,6 +19,7 @@ from gammalike.astro.slices import (
     Channels,
     Cut,
     Fitted,
+    constraints_of,
     others_of,
     relative_error,
     with_constraints,
@@ -59,14 +60,14 @@ class BandCosts:
 
     def fitted(self, factors: Sequence[str] = ()) -> Fitted:
         """Fit each band, with the errors of the background and of some other factors."""
-        objective = self.fit.objective
+        objective, constraints = self.fit.objective, constraints_of(self.fit)
         start = self.fit.values.to_dict() | {NORM: 1.0}
         limits = dict(zip(objective.names, np.c_[objective.lower, objective.upper], strict=True))
         if not self.others:
             own = self._own_costs(factors) if factors else self.channels
-            costs = [with_constraints(some, self.fit) for some in own]
+            costs = [with_constraints(some, constraints) for some in own]
             return Fitted.of(costs, {NORM: 1.0}, limits={NORM: (0, None)})
-        costs = [with_constraints(self._with_outside(b, factors), self.fit) for b in self.bands]
+        costs = [with_constraints(self._with_outside(b, factors), constraints) for b in self.bands]
         start = {name: 0.0 for cost in costs for name in cost.parameters} | start
         held = {objective.names[i]: self.fit.values[i] for i in self._held}
         return Fitted.of(costs, start, limits=limits | {NORM: (0, None)}, fixed=held)

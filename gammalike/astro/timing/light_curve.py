@@ -13,6 +13,7 @@ from gammalike.astro.slices import (
     NORM,
     Channels,
     Fitted,
+    constraints_of,
     efficiency_of,
     others_of,
     spread_of,
@@ -149,6 +150,7 @@ class _Slices:
         self._fit = fit
         self._bins = bins
         self._sign = sign
+        self._constraints = constraints_of(fit)
         self.rest_error = self._rest_error()
         self.unmerged = self._channels(is_for_limits=False)
         self.channels = [channels.merged() for channels in self.unmerged]
@@ -202,7 +204,7 @@ class _Slices:
 
     def _constrained(self, costs: list[Any]) -> Any:
         rest = [NormalConstraint(_REST, 1.0, self.rest_error)] if self.rest_error else []
-        return with_constraints([*costs, *rest], self._fit)
+        return with_constraints([*costs, *rest], self._constraints)
 
     def _rest_error(self) -> float:
         runs = list({run.setting.key: run for run, _ in self._bins}.values())
