@@ -59,8 +59,8 @@ class Setting:
     @classmethod
     def of(cls, cost: Any, at: list[int], objective: Objective, x: Array) -> Setting:
         """Return that of a term whose parameters are at these positions."""
-        names = [objective.names[i] if objective.free[i] else None for i in at]
-        free = list(map(cost.measurements.get, names))
+        known = objective.measurements()
+        free = [known.get(i) if objective.free[i] else None for i in at]
         # A factor that is a parameter takes that parameter's entry from any list.
         measured = {k: m for k, m in cost.factor_values(free).items() if isinstance(m, Measurement)}
         return cls(own_model(cost, at, objective), cost.factor_values(x[at].tolist()), measured)

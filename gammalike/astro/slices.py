@@ -138,6 +138,11 @@ def constraints_of(fit: Fit) -> list[NormalConstraint]:
     return [term for term, _ in terms_of(fit.objective) if isinstance(term, NormalConstraint)]
 
 
+def limits_of(fit: Fit) -> dict[str, Any]:
+    """Return the bounds of a fit's parameters by name."""
+    return dict(zip(fit.parameters, np.c_[fit.objective.lower, fit.objective.upper], strict=True))
+
+
 def with_constraints(costs: Sequence[Any], constraints: Iterable[NormalConstraint]) -> Any:
     """Return the sum of some costs, with those constraints that concern their nuisances alone."""
     nuisances = {name for cost in costs for name in getattr(cost, "measurements", ())}

@@ -6,7 +6,7 @@ batch could differ from a fit of its own, as at a run-off or a second minimum, i
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -28,8 +28,10 @@ Remarks = dict[str, list[int]]
 
 FAILURES = ValueError, FitError, IntegrationError
 """The refusals of one row, which spare the others."""
+FAILED = "failed, since "
 
 _BINS_PER_CHUNK = 2**18
+_NUMBERS_PER_BIN = 16  # roughly, while it is fitted
 _ALONE_PER_CHUNK = 16
 _FEWEST_TOGETHER = 3  # as a batch takes as long as two fits
 _PILOT_TRIES = 3
@@ -52,11 +54,12 @@ class Chunk(NamedTuple):
 
 
 class Answer(NamedTuple):
-    """Columns, which rows of them hold, and notes with the rows that they concern."""
+    """Columns, which rows of them hold, and notes and refusals with the rows that they concern."""
 
     columns: Columns
     holds: Mask
     notes: dict[str, Mask]
+    refusals: Mapping[str, Mask] = {}
 
 
 Together = Callable[[Chunk], Answer | None]
@@ -88,16 +91,18 @@ class Batches:
         pilots = [(np.sort(rows), _pilot(experiments, fit, rows)) for rows in sets]
         return cls(experiments, fit, [(rows, p) for rows, p in pilots if p is not None], n_jobs)
 
-    def ask(self, together: Together, alone: Alone, known: Columns) -> Answers:
-        """Return the answers of all rows. If none has one, raise the reason of the first."""
+    def ask(self, together: Together, alone: Alone, known: Columns, wanted: Mask) -> Answers:
+        """Return the answers of the wanted rows. If none has one, raise the reason of the first."""
         size = len(self.experiments)
         calls = (
             partial(self._job(rows, pilot, known), together, alone)
-            for rows, pilot in self._chunks()
+            for rows, pilot in self._chunks(wanted)
         )
         whole = _Collected(np.arange(size))
         parts = workers.results(calls, self.n_jobs)
-        for part in workers.with_progress(parts, size, lambda part: len(part.rows), "row"):
+        for part in workers.with_progress(
+            parts, int(wanted.sum()), lambda part: len(part.rows), "row"
+        ):
             whole.include(part)
         if not whole.valid.any():
             assert whole.error is not None
@@ -107,16 +112,21 @@ class Batches:
     def _job(self, rows: Any, pilot: Fit | None, known: Columns) -> _Job:
         return _Job(self.experiments.take(rows), self.fit, pilot, _of(known, rows), rows)
 
-    def _chunks(self) -> Iterator[tuple[Any, Fit | None]]:
-        is_left = np.ones(len(self.experiments), bool)
-        for rows, pilot in self.sets:
+    def _chunks(self, wanted: Mask) -> Iterator[tuple[Any, Fit | None]]:
+        is_left = wanted.copy()
+        for members, pilot in self.sets:
+            rows = members[wanted[members]]
             is_left[rows] = False
             yield from ((some, pilot) for some in _split(rows, _BINS_PER_CHUNK // _bins(pilot)))
         yield from ((some, None) for some in _split(np.flatnonzero(is_left), _ALONE_PER_CHUNK))
 
 
 def _bins(pilot: Fit) -> int:
-    return int(np.prod(pilot.objective.cost.bins.shape))
+    """Return the memory that a row takes, in bins."""
+    cost = pilot.objective.cost
+    matrix = getattr(cost.term().predict.source, "matrix", None)
+    numbers = 0 if matrix is None else matrix.size
+    return int(np.prod(cost.bins.shape) + numbers // _NUMBERS_PER_BIN)
 
 
 def _split(rows: Any, size: int) -> Iterator[Any]:
@@ -162,6 +172,12 @@ class _Collected:
         if len(at):
             self.remarks.setdefault(note, []).extend(self.rows[at].tolist())
 
+    def refuse(self, error: Exception, at: Any) -> None:
+        """Keep why the rows at some positions have no answer."""
+        if len(at):
+            self.error = self.error or error
+            self.remark(f"{FAILED}{error}", at)
+
     def include(self, part: _Collected) -> None:
         """Take over the answers of a part, when these are all rows."""
         self.put(part.rows[part.valid], _of(part.columns, part.valid))
@@ -182,17 +198,21 @@ class _Job:
 
     def __call__(self, together: Together, alone: Alone) -> _Collected:
         found = _Collected(self.rows)
+        is_left = np.ones(len(self.rows), bool)
         if answer := self._together(together):
             found.put(answer.holds, _of(answer.columns, answer.holds))
             for note, concerns in answer.notes.items():
                 found.remark(note, np.flatnonzero(concerns & answer.holds))
-        for k in np.flatnonzero(~found.valid).tolist():
+            for reason, concerns in answer.refusals.items():
+                found.refuse(ValueError(reason), np.flatnonzero(concerns))
+            is_left = ~np.any([answer.holds, *answer.refusals.values()], axis=0)
+        for k in np.flatnonzero(is_left).tolist():
             try:
                 columns, notes = alone(self.fit(self.experiments[k]), _of(self.known, k))
-                found.put([k], {name: np.asarray(v)[..., None] for name, v in columns.items()})
             except FAILURES as error:
-                found.error = found.error or error
-                notes = (f"failed, since {error}",)
+                found.refuse(error, [k])
+                continue
+            found.put([k], {name: np.asarray(v)[..., None] for name, v in columns.items()})
             for note in notes:
                 found.remark(note, [k])
         return found
@@ -210,17 +230,23 @@ class _Job:
         return None
 
     def _is_faithful(self, objective: Objective) -> bool:
-        """Whether some rows have the costs that they have alone, as the model may mix rows."""
-        rows = np.unique([0, len(self.rows) // 2, len(self.rows) - 1])
-        x, part = objective.probe.generic, objective.parts[0]
-        together = part.take(rows).values(np.repeat(x[part.at, None], len(rows), axis=1))
-        alone = [self.experiments[k].term()(x[part.at].tolist()) for k in rows]
-        return bool(np.allclose(together, alone, rtol=1e-4, atol=1e-4))
+        """Whether some rows are predicted as they are alone, since the model may mix rows."""
+        part = objective.parts[0]
+        args = objective.probe.generic[part.at].tolist()
+        stacked: Any = part.term.predict
+        totals = stacked.signal(stacked.which, args).sum(axis=1)
+        for k in {0, int(totals.argmin()), int(totals.argmax())}:
+            own = self.experiments[k].term()
+            together = totals[k], part.take([k]).values(np.array([args]).T)[0]
+            alone = np.sum(own.predict.source.counts(args)), own(args)
+            if not np.allclose(together, alone, rtol=1e-4, atol=1e-4):
+                return False
+        return True
 
 
 def _summed_up(remarks: Remarks, size: int) -> tuple[str, ...]:
     """Return the commonest notes with their rows, failures first."""
-    ranked = sorted(remarks, key=lambda note: (not note.startswith("failed"), -len(remarks[note])))
+    ranked = sorted(remarks, key=lambda note: (not note.startswith(FAILED), -len(remarks[note])))
     notes = [_about(sorted(remarks[note]), size) + note for note in ranked[:_SHOWN_NOTES]]
     if others := sorted({row for note in ranked[_SHOWN_NOTES:] for row in remarks[note]}):
         notes.append(f"{_about(others, size)}other notes, which each row shows on its own")

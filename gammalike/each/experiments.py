@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -51,7 +51,11 @@ def experiments_of(costs: Any) -> Experiments:
     """Read the argument ``costs``."""
     if isinstance(costs, STACKABLE) and costs.bins.shape and not isinstance(costs.x, Response):
         return _Rows.of(costs)
-    if callable(costs) or isinstance(costs, Fit | Minuit) or not isinstance(costs, Iterable):
+    if (
+        callable(costs)
+        or isinstance(costs, Fit | Minuit | Mapping)
+        or not isinstance(costs, Iterable)
+    ):
         raise TypeError(
             "costs must be a list of costs, or one CStat, OnOff or PGStat of arrays whose first "
             f"axis holds the experiments, not this {type(costs).__name__}; for the terms of a sum, "
@@ -67,6 +71,10 @@ def experiments_of(costs: Any) -> Experiments:
                 f"costs must have the same parameters, but costs[0] has {', '.join(names)} and "
                 f"costs[{k}] has {', '.join(own)}"
             )
+    if len(units := {getattr(cost, "energy_unit", None) for cost in listed} - {None}) > 1:
+        raise ValueError(
+            f"costs are in {' and '.join(sorted(map(str, units)))}; use one energy_unit"
+        )
     return _Listed(listed)
 
 
@@ -95,9 +103,10 @@ class _Listed(Experiments):
 
     def alike(self) -> list[Any]:
         by_form: dict[Hashable, list[int]] = {}
+        order = tuple(_parameters(self.first, 0))
         for k, cost in enumerate(self.costs):
-            by_form.setdefault(form_of(cost), []).append(k)
-        by_form.pop(None, None)
+            if (form := form_of(cost)) and cost.parameters == order:
+                by_form.setdefault(form, []).append(k)
         return [np.array(sorted(rows, key=self._fewer_counts)) for rows in by_form.values()]
 
     def _fewer_counts(self, k: int) -> float:
@@ -117,6 +126,13 @@ class _Rows(Experiments):
     @classmethod
     def of(cls, cost: Counts) -> _Rows:
         whole = cls(cost, cost.columns() | {"x": cost.x, "mask": cost.mask})
+        shape = cost.bins.shape
+        for x in cost.x if isinstance(cost.x, tuple) else [cost.x]:
+            if np.ndim(x) >= len(shape) and x.shape[-len(shape)] not in (1, shape[0]):
+                raise ValueError(
+                    f"x has the shape {x.shape}, which cannot be cut like counts of the shape "
+                    f"{shape}; give it an axis of length 1 for the experiments"
+                )
         return replace(whole, like=whole[int(np.argmax(whole._kept().any(axis=1)))])
 
     @property

@@ -2,23 +2,36 @@
 
 from __future__ import annotations
 
+import copy
 import operator
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import field
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gammalike.each.batch import Alone, Answer, Answers, Batches, Chunk, Columns, Together
+from gammalike.each.batch import FAILED, Alone, Answer, Answers, Batches, Chunk, Columns, Together
 from gammalike.each.experiments import experiments_of
 from gammalike.each.minima import lowest
+from gammalike.fitting.amounts import PROPORTIONAL
 from gammalike.fitting.fit import fit, read_arguments
+from gammalike.fitting.objective import Objective
 from gammalike.fitting.result import Fit
 from gammalike.fitting.start import evaluated
 from gammalike.fitting.summary import FLAT, ON_BOUND, errors_at
-from gammalike.numerics.arrays import Array, Mask
+from gammalike.numerics.arrays import Array, Mask, moved
 from gammalike.results import Table, result
+
+_NO_EFFECT = "no parameter has an effect on its data"
+
+
+class _Source(NamedTuple):
+    """What later questions need: the data, more columns, and the first experiment's objective."""
+
+    batches: Batches
+    known: Columns
+    like: Objective
 
 
 @result
@@ -61,8 +74,12 @@ class Fits(Table):
         return len(self.fval)
 
     def __getitem__(self, row: int) -> Fit:
-        batches = self._batches
-        return batches.fit(batches.experiments[range(len(self))[operator.index(row)]])
+        batches, row = self._source.batches, range(len(self))[operator.index(row)]
+        found = batches.fit(batches.experiments[row])
+        if self.valid[row]:
+            x = np.array([column[row] for column in self.values.values()])
+            _refuse_changed(self.parameters, found, x, self.fval[row])
+        return found
 
     def __iter__(self) -> Iterator[Fit]:
         return map(self.__getitem__, range(len(self)))
@@ -74,7 +91,14 @@ class Fits(Table):
         """
         known = {"x": np.array([*self.values.values()]), "fval": self.fval}
         known["errors"] = np.array([*self.errors.values()])
-        return self._batches.ask(together, alone, known | vars(self)["_known"] | columns)
+        answers = self._source.batches.ask(
+            partial(_if_unchanged_together, together),
+            partial(_if_unchanged_alone, self.parameters, alone),
+            known | self._source.known | columns,
+            self.valid,
+        )
+        failures = [note for note in self.notes if FAILED in note]
+        return answers._replace(notes=(*failures, *answers.notes))
 
     @property
     def like(self) -> Any:
@@ -82,14 +106,14 @@ class Fits(Table):
 
         :meta private:
         """
-        return self._batches and vars(self)["_like"]
+        return self._source.like
 
     @property
-    def _batches(self) -> Batches:
-        batches: Batches | None = vars(self).get("_source")
-        if batches is None:
+    def _source(self) -> _Source:
+        source: _Source | None = vars(self).get("source")  # no field, so that it is not saved
+        if source is None:
             raise TypeError("these fits were loaded without their data and model; fit them again")
-        return batches
+        return source
 
     def to_dict(self) -> dict[str, Any]:
         """Return a column for each parameter and its ``_error``, and ``fval`` and ``valid``."""
@@ -153,16 +177,17 @@ def fit_each(
     >>> gl.wilks(fits, {"signal": 0}).significance.round(2)
     array([4.44, 2.28, 0.  ])
     >>> gl.upper_limit(fits, "signal").value.round(1)
-    array([25.4, 14.7,  4.6])
+    array([25.4, 14.7,  4.5])
     """
     experiments = experiments_of(costs)
-    options: dict[str, Any] = {"start": start, "limits": limits, "fixed": fixed}
-    options |= {"signal": signal, "domain": domain, "search": search}
+    options: dict[str, Any] = {"start": start, "limits": limits, "fixed": fixed, "signal": signal}
+    options = copy.deepcopy(options) | {"domain": domain, "search": search}
     # A mistake in the arguments or the model shows at once, and not as a failure of each row.
     like, x, *_ = read_arguments(experiments.first, **options)
     evaluated(like, x)
     batches = Batches.of(experiments, partial(fit, **options), n_jobs)
-    columns, valid, notes = batches.ask(_together, partial(_alone, like.names), {})
+    wanted = np.ones(len(experiments), bool)
+    columns, valid, notes = batches.ask(_together, partial(_alone, like.names), {}, wanted)
     fits = Fits(
         values=dict(zip(like.names, columns.pop("x"), strict=True)),
         errors=dict(zip(like.names, columns.pop("errors"), strict=True)),
@@ -171,7 +196,7 @@ def fit_each(
         units=like.units,
         notes=notes,
     )
-    vars(fits).update(_source=batches, _known=columns, _like=like)
+    vars(fits)["source"] = _Source(batches, columns, like)
     return fits
 
 
@@ -187,7 +212,7 @@ def _together(chunk: Chunk) -> Answer:
         "errors": np.where(is_known, np.linalg.norm(roots, axis=1), np.nan),
         "fval": best.value,
         "steps": best.steps,
-        "is_lone": ~has_rival,
+        "is_plain": ~has_rival & _has_pilots_signs(objective),
     }
     is_flat = ~is_known & ~on_bound
     notes = {
@@ -196,16 +221,69 @@ def _together(chunk: Chunk) -> Answer:
         for name, rows in zip(objective.names, concerns, strict=True)
     }
     # A shape without an error may have run off, or move the model in jumps.
-    return Answer(columns, is_regular & ~is_flat[objective.shapes].any(axis=0), notes)
+    holds = is_regular & ~is_flat[objective.shapes].any(axis=0)
+    is_blank = _are_blank(objective, best.steps) & (not objective.shapes)
+    return Answer(columns, holds & ~is_blank, notes, {_NO_EFFECT: is_blank})
+
+
+def _are_blank(objective: Objective, steps: Array) -> Mask:
+    """Return the rows in which the model's free parameters do nothing, as without exposure."""
+    is_own = moved(objective.free, list(objective.measurements()), False)
+    return np.asarray(np.isinf(steps[is_own]).all(axis=0) & is_own.any())
+
+
+def _has_pilots_signs(objective: Objective) -> Mask:
+    """Return the rows in which each amplitude only adds counts if it does so in the pilot."""
+    x, part = objective.probe.generic, objective.parts[0]
+    found = np.ones(objective.rows, bool)
+
+    def signal(point: Array) -> Array:
+        stacked: Any = part.term.predict
+        return np.asarray(stacked.signal(stacked.which, point[part.at].tolist()))
+
+    for i in objective.free_positions:
+        if (role := objective.roles[i]).amount:
+            added = signal(x) - role.without(objective, i, signal, x)
+            added *= np.sign(role.amount.of(x[i]))
+            found &= (added.min(axis=1) >= -PROPORTIONAL * added.max(axis=1)) == role.adds_counts
+    return found
 
 
 def _alone(names: tuple[str, ...], fit: Fit, _: Columns) -> tuple[Columns, tuple[str, ...]]:
+    if _are_blank(fit.objective, fit.point.steps):
+        raise ValueError(_NO_EFFECT)
     order = [fit.parameters.index(name) for name in names]
     columns = {
         "x": fit.point.x[order],
         "errors": fit.errors[order],
         "fval": fit.fval,
         "steps": fit.point.steps[order],
-        "is_lone": False,
+        "is_plain": False,
     }
     return columns, fit.notes
+
+
+def _if_unchanged_together(together: Together, chunk: Chunk) -> Answer | None:
+    values = chunk.objective.values(chunk.known["x"])
+    return together(chunk) if _are_same(values, chunk.known["fval"]) else None
+
+
+def _if_unchanged_alone(
+    names: tuple[str, ...], alone: Alone, fit: Fit, known: Columns
+) -> tuple[Columns, tuple[str, ...]]:
+    _refuse_changed(names, fit, known["x"], known["fval"])
+    return alone(fit, known)
+
+
+def _refuse_changed(names: tuple[str, ...], fit: Fit, x: Array, fval: float) -> None:
+    """Raise unless a row's new fit has the old cost at the old minimum."""
+    objective = fit.objective
+    with objective.in_use():
+        value = objective.values(x[[names.index(name) for name in fit.parameters], None])
+    if not _are_same(value * objective.errordef, fval):
+        raise ValueError("the model or the data have changed since fit_each; fit again")
+
+
+def _are_same(costs: Any, others: Any) -> bool:
+    """Compare costs, which a batch and a single fit may integrate differently."""
+    return bool(np.allclose(costs, others, rtol=1e-4, atol=1e-2))

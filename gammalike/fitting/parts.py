@@ -94,18 +94,17 @@ class Part:
 
     def with_data(self, data: Arrays) -> Part:
         """Return the same for other data."""
-        return self._with(Term(self.term.law, data, self.term.predict))
+        return self._with(data, self.term.predict)
 
     def take(self, rows: Any) -> Part:
         """Return the same for some rows."""
         if not self.has_rows:
             return self
         predict: Any = self.term.predict
-        return self._with(
-            Term(self.term.law, self.data(rows), predict.take(rows) if self.differs else predict)
-        )
+        return self._with(self.data(rows), predict.take(rows) if self.differs else predict)
 
-    def _with(self, term: Term) -> Part:
+    def _with(self, data: Arrays, predict: Any) -> Part:
+        term = replace(self.term, data=data, predict=predict)
         return Part(term, self.at, self.piece, self.measurement, self.broadcasts, self.differs)
 
     def blocks(self, rows: int, copies: int = 1) -> Iterator[slice]:

@@ -52,7 +52,7 @@ def checked(
     return tuple(part if part.measurement else part.checked(rows[part.at]) for part in parts)
 
 
-def _probed(objective: Objective, x: Array) -> tuple[Objective, Array]:
+def _probed(objective: Objective, x: Array, is_first: bool = True) -> tuple[Objective, Array]:
     steps = step_sizes(objective, x, np.nan * x)
     near = x
     if np.isinf(steps).any():  # a parameter at 0 may have switched others off
@@ -69,6 +69,9 @@ def _probed(objective: Objective, x: Array) -> tuple[Objective, Array]:
     coordinates = Amounts(objective)
     start = projected(coordinates.objective, coordinates.of(x)[:, None], tolerance=1.0)[:, 0]
     probe = generic_point(coordinates.objective, start, np.full(len(x), np.inf))
+    if is_first and np.any(objective.free & np.isinf(steps) & ~probe.is_idle):
+        # The model has changed its form, as when a break that only scaled it enters the data.
+        return _probed(objective, coordinates.back(start), is_first=False)
     probe = probe._replace(generic=coordinates.back(probe.generic), amounts=amounts)
     return objective.with_probe(probe), coordinates.back(start)
 

@@ -139,7 +139,9 @@ class Profile:
         objective = objective.fixing(self._idle(known.x[:, 0]))
         among = objective.shapes
         if self.fit is not None and self.fit.search and self.rise(known)[0] < CLOSE:
-            among = [j for j in among if j in self.fit.branching]
+            # The fit vouches for a shape only nearby, not once components have changed places.
+            is_far = np.abs(known.x[:, 0] - self.fit.point.x) > CLOSE**0.5 * self.fit.errors
+            among = [j for j in among if j in self.fit.branching or is_far[j]]
         if not among:
             return False
         own = known if self.held.positions else minimize(objective, known.x)

@@ -146,7 +146,7 @@ def null_minima(chunk: Chunk, held: dict[int, float], idle: list[int]) -> tuple[
 def _best(chunk: Chunk) -> tuple[Minima, Mask]:
     """Return the known minima, and which rows have no rival and no bound but 0 in their way."""
     known, objective = chunk.known, chunk.objective
-    holds = known["is_lone"] == 1
+    holds = known["is_plain"] == 1
     holds &= ~np.any(objective.on_bound(known["x"]) & (known["x"] != 0), axis=0)
     x = np.where(holds, known["x"], chunk.pilot.point.x[:, None])
     return Minima(x, known["fval"], known["steps"], holds.copy()), holds

@@ -74,7 +74,7 @@ class Sampled:
     def form(self) -> Hashable:
         """Equal for those that differ in the values of their coordinates alone."""
         axes = [self._x] if isinstance(self._x, np.ndarray) else self._x.axes or ()
-        return self._model.key, type(self._x), *(axis.shape for axis in axes)
+        return self._model.key, isinstance(self._x, np.ndarray), *(axis.shape for axis in axes)
 
     def of_rows(self, x: Any, args: Args, rows: int) -> Array:
         """Return a row of counts for each row of the parameters and of other coordinates."""

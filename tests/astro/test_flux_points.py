@@ -116,3 +116,14 @@ def test_the_centre_of_a_wide_band_does_not_rest_on_a_vague_curvature():
         fit = gl.fit(gl.CStat(counts, response, model, background=background), truth)
         points = gl.flux_points(fit, [0.3, 100])
         assert points.flux_limit[0] > 0.6 * model(points.energy[0], *truth.values())
+
+
+def test_the_bounds_of_a_nuisance_hold_in_a_band():
+    response, scale = gl.Response([1, 2, 4], exposure=1e13), gl.Normal(1, 0.3)
+    cost = gl.OnOff(
+        [260, 125], [1000, 500], 0.2, response, gl.spectra.power_law, background_scale=scale
+    )
+    limits = {"background_scale": (0.99, 1.01)}
+    fit = gl.fit(cost, {"amplitude": 1e-11}, fixed={"index": 2}, limits=limits)
+    expected = gl.wilks(fit, {"amplitude": 0}).ts
+    assert gl.flux_points(fit, [1, 4]).ts == pytest.approx([expected], rel=1e-3)

@@ -360,3 +360,43 @@ def test_crab_runs_match_gammapy():
     # The limits' methods may differ by a fraction of a count in a hundred.
     limits = theirs.flux_ul.quantity.to_value("cm-2 s-1").ravel()
     assert ours.flux_limit == approx(limits, rel=0.015, abs=0)
+
+
+def test_a_steady_deficit_is_no_variation():
+    response = gl.Response([1, 2, 4], exposure=1e13)
+    spectra = 8 * [gl.Spectrum([170, 85], response, n_off=[1000, 500], alpha=0.2)]
+    fit = gl.fit(sum(s.cost(PL) for s in spectra), {"amplitude": 1e-11}, fixed={"index": 2})
+    assert gl.light_curve(spectra, fit, (1, 4)).ts == approx(0, abs=1e-3)
+
+
+def test_a_channel_that_the_fit_leaves_out_of_one_run_stays_out():
+    spectra = [replace(spectrum, good=np.ones(3, bool)) for spectrum in nights()]
+    spectra[0] = replace(spectra[0], n_on=spectra[0].n_on + np.array([500, 0, 0]))
+    cost = spectra[0].cost(PL, (2, 8), name=["first", "index"]) + spectra[1].cost(PL)
+    found = gl.light_curve(spectra, gl.fit(cost, START | {"first": 1e-11}), (1, np.inf))
+    assert found.light_curve.flux == approx(FLUXES, rel=1e-3, abs=0)
+
+
+def test_an_undetected_source_has_the_limits_of_index_2():
+    response = gl.Response(EDGES, exposure=1e13)
+    spectra = [gl.Spectrum([n, 9, 8], response, n_off=[50] * 3, alpha=0.2) for n in (12, 11)]
+    cost = sum(spectrum.cost(PL) for spectrum in spectra)
+    fits = gl.fit(cost, START), gl.fit(cost, START, fixed={"index": 2})
+    free, fixed = (gl.light_curve(spectra, fit, (1, 8), rng=1).light_curve for fit in fits)
+    assert free.flux_limit == approx(fixed.flux_limit, rel=1e-2, abs=0)
+    assert "index 2 is assumed" in free.notes[0]
+
+
+def test_a_strong_flare_with_an_uncertain_background():
+    response = gl.Response(EDGES, exposure=3e13)
+    fluxes = np.array([2, 2, 2, 2, 2, 20]) * 1e-11
+    counts = [response.fold(PL, flux, 2) + 100 for flux in fluxes]
+    spectra = [gl.Spectrum(n, response, n_off=[500] * 3, alpha=0.2) for n in counts]
+    cost = sum(
+        s.cost(PL, name=[f"a{k}", "index"], background_scale=gl.Normal(1, 0.15, name="k"))
+        for k, s in enumerate(spectra)
+    )
+    fit = gl.fit(cost, {"index": 2} | {f"a{k}": 1e-11 for k in range(6)})
+    found = gl.light_curve(spectra, fit, (1, np.inf))
+    assert found.light_curve.flux == approx(fluxes, rel=2e-3, abs=0)
+    assert not any("own nuisances" in note for note in found.notes)  # as the name is shared

@@ -280,3 +280,52 @@ def test_maps_match_gammapy():
     assert ours.flux == approx(theirs.flux, abs=1e-12)
     is_excess = ours.flux > 0  # Gammapy counts the rise from a negative flux too
     assert ours.limit[is_excess] == approx(theirs.limit[is_excess], rel=2e-3, abs=0)
+
+
+def test_parameters_may_be_in_another_order():
+    models = [lambda x, a, b: a + b * x] + 3 * [lambda x, b, a: a + b * x]
+    fits = gl.fit_each([gl.CStat(100 + 20 * X, X, model) for model in models], {"a": 50, "b": 1})
+    assert fits.values["a"] == approx(100, rel=1e-4) and fits.values["b"] == approx(20, rel=1e-3)
+
+
+@pytest.mark.parametrize("norm_of", [np.max, np.sum])
+def test_a_model_that_would_mix_rows(norm_of):
+    def model(x, height):
+        return height * x / norm_of(x)
+
+    shapes = [size * bump(X, 1) for size in (1, 0.5, 1, 1, 1)]
+    costs = [gl.CStat(1e4 + model(x, 1e3), x, model, background=1e4) for x in shapes]
+    assert gl.fit_each(costs, {"height": 1}).values["height"] == approx(1e3, rel=1e-3)
+
+
+def test_a_component_that_takes_counts_in_some_rows():
+    x = np.array([1, 1, 1, -1])[:, None] * bump(X, 1)
+    fits = gl.fit_each(gl.CStat(50 + 8 * np.abs(x), x, scaled, background=50), {"height": 1})
+    alone = [gl.interval(fit, "height").lower for fit in fits]
+    assert gl.interval(fits, "height").lower == approx(alone, rel=5e-3) and alone[-1] < 0
+
+
+@pytest.mark.parametrize("size", [2, 6])
+def test_a_row_without_exposure_has_no_flux(size):
+    x = np.arange(size)[:, None] * bump(X, 1)
+    fits = gl.fit_each(gl.CStat(5 + 8 * x, x, scaled, background=5), {"height": 1})
+    assert list(fits.valid) == [False] + [True] * (size - 1) and np.isnan(fits.values["height"][0])
+    limit = gl.upper_limit(fits, "height")
+    assert np.isnan(limit.value[0]) and "row 0: failed, since no parameter" in limit.notes[0]
+
+
+def test_a_changed_model_is_refused():
+    gain = [1.0]
+    counts, x = pixels(np.random.default_rng(1))
+    cost = gl.CStat(counts[3:], x[3:], lambda x, height: gain[0] * height * x, background=2)
+    fits = gl.fit_each(cost, {"height": 1})
+    gain[0] = 2.0
+    for question in (lambda: gl.upper_limit(fits, "height"), lambda: fits[-1]):
+        with pytest.raises(ValueError, match="have changed"):
+            question()
+
+
+def test_coordinates_are_not_taken_for_rows():
+    cost = gl.CStat(np.ones((2, 15)), np.ones((3, 15)), lambda x, height: height * x[0])
+    with pytest.raises(ValueError, match="cannot be cut like counts"):
+        gl.fit_each(cost, {"height": 1})

@@ -20,6 +20,7 @@ from gammalike.astro.slices import (
     Cut,
     Fitted,
     constraints_of,
+    limits_of,
     others_of,
     relative_error,
     with_constraints,
@@ -62,15 +63,15 @@ class BandCosts:
         """Fit each band, with the errors of the background and of some other factors."""
         objective, constraints = self.fit.objective, constraints_of(self.fit)
         start = self.fit.values.to_dict() | {NORM: 1.0}
-        limits = dict(zip(objective.names, np.c_[objective.lower, objective.upper], strict=True))
+        limits = limits_of(self.fit) | {NORM: (0, None)}
         if not self.others:
             own = self._own_costs(factors) if factors else self.channels
             costs = [with_constraints(some, constraints) for some in own]
-            return Fitted.of(costs, {NORM: 1.0}, limits={NORM: (0, None)})
+            return Fitted.of(costs, start, limits=limits)
         costs = [with_constraints(self._with_outside(b, factors), constraints) for b in self.bands]
         start = {name: 0.0 for cost in costs for name in cost.parameters} | start
         held = {objective.names[i]: self.fit.values[i] for i in self._held}
-        return Fitted.of(costs, start, limits=limits | {NORM: (0, None)}, fixed=held)
+        return Fitted.of(costs, start, limits=limits, fixed=held)
 
     def _own_costs(self, factors: Sequence[str]) -> list[list[Counts]]:
         each = [[own for own, _ in band.channels(self.fit, factors)] for band in self.bands]

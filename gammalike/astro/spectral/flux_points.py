@@ -292,7 +292,7 @@ def _likelihoods(costs: BandCosts, found: _Norms, units: Array) -> BandLikelihoo
         if band.parts[0][0].merges_bins:
             table = table + _unbiasing(costs.channels[k], values)
         is_possible = np.isfinite(table)
-        tables.append((values[is_possible] * units[k], table[is_possible] - table.min()))
+        tables.append((values[is_possible] * units[k], table[is_possible] - np.nanmin(table)))
     # The best flux may be 0, where the channels' weights would not be defined.
     norms = (found.lower + found.upper) / 2
     return BandLikelihoods.of(costs.bands, norms.tolist(), tables, bool(costs.others))
@@ -318,7 +318,7 @@ def _notes(costs: BandCosts, found: _Norms) -> list[str]:
         notes.append(f"in {merged} bands, channels with few OFF counts were merged (min_off)")
     if costs.others:
         notes.append(f"{costs.fit.objective.named(costs.others)}: profiled in each band")
-    is_lost = np.isnan(found.lower + found.limit + found.rises[0])
+    is_lost = np.isnan(found.lower + found.limit + found.rises[0]) | (found.values[-1] == 0)
     if lost := [f"{costs.bands[k].energy:.4g}" for k in np.flatnonzero(is_lost)]:
         notes.append(f"at energy {', '.join(lost)}, the fit failed; use wider bands")
     return notes

@@ -27,14 +27,26 @@ def with_known_shapes(
     ]
 
 
+def is_shapeless(fit: Fit, positions: list[int]) -> bool:
+    """Whether a spectrum has a free shape, and is too faint to show it."""
+    if not (shapes := _shapes_among(fit, positions)):
+        return False
+    rises = [fit.ts_of(i) for i in positions if np.isfinite(fit.ts_of(i))]
+    return bool(
+        np.isinf(fit.point.steps[shapes]).any() or max(rises, default=np.inf) < SHAPELESS_TS
+    )
+
+
+def _shapes_among(fit: Fit, positions: list[int]) -> list[int]:
+    return [i for i in positions if fit.objective.free[i] and not fit.objective.roles[i].is_alone]
+
+
 def _slightly_away(fit: Fit, x: Array, positions: list[int]) -> list[tuple[Array, Array]] | None:
     """Return a pair of points for each direction of the errors; None if a shape is not known."""
     objective = fit.objective
-    shapes = [i for i in positions if objective.free[i] and not objective.roles[i].is_alone]
-    if not shapes:
+    if not (shapes := _shapes_among(fit, positions)):
         return []
-    rises = [fit.ts_of(i) for i in positions if np.isfinite(fit.ts_of(i))]
-    if np.isinf(fit.point.steps[shapes]).any() or max(rises, default=np.inf) < SHAPELESS_TS:
+    if is_shapeless(fit, positions):
         return None
     errors, correlation = _errors_without_bounds(fit, shapes)
     variances, axes = np.linalg.eigh(correlation)

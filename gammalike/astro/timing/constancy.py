@@ -25,6 +25,7 @@ from gammalike.toys.goodness import are_common
 from gammalike.toys.runs import Columns, Run, run
 
 _STEP = 1e-4  # of an error, for a slope
+_INSIDE = 1 - 1e-6  # of the way to a bound, on which the cost may be infinite
 _SLOPE = 1e-2  # per error, at which the cost is within 1e-4 of its minimum
 
 
@@ -45,12 +46,12 @@ def varying(costs: Sequence[Any], constant: Fit, limits: dict[str, Any]) -> tupl
 
     def total(fitted: Fitted, pulls: Array) -> float:
         """Add each bin's gain to the constant's cost, which has each constraint once."""
-        moved = start | shared(pulls)
+        tried = start | shared(pulls)
         gains = (
-            _value(cost, own | shared(pulls)) - _value(cost, moved)
+            _value(cost, own | shared(pulls)) - _value(cost, tried)
             for cost, own in zip(costs, fitted.values, strict=True)
         )
-        return _value(constant.objective.cost, moved) + sum(gains)
+        return _value(constant.objective.cost, tried) + sum(gains)
 
     def refitted(pulls: Array) -> Fitted:
         return Fitted.of(costs, start, fixed=shared(pulls), limits=limits)
@@ -62,7 +63,8 @@ def varying(costs: Sequence[Any], constant: Fit, limits: dict[str, Any]) -> tupl
     pulls = np.zeros(len(names))
     if names:
         ends = constant.objective.lower[at], constant.objective.upper[at]
-        options = {"bounds": np.transpose((ends - origin) / steps), "options": {"gtol": _SLOPE}}
+        bounds = np.transpose((ends - origin) / steps) * _INSIDE
+        options = {"bounds": bounds, "options": {"gtol": _SLOPE}}
         pulls = scipy.optimize.minimize(with_slopes, pulls, jac=True, **options).x
     fitted = refitted(pulls)
     return total(fitted, pulls), fitted

@@ -15,12 +15,14 @@ from gammalike.astro.slices import (
     Fitted,
     constraints_of,
     efficiency_of,
+    limits_of,
     others_of,
     spread_of,
     with_constraints,
 )
 from gammalike.astro.spectrum import Spectrum, within
 from gammalike.astro.timing.constancy import has_enough_counts, toys_of, varying
+from gammalike.astro.timing.shape import Shape, shape_of
 from gammalike.astro.timing.time_bins import TimeBin, label, time_bins
 from gammalike.astro.timing.variability import (
     DETECTED_SIGMA,
@@ -36,16 +38,13 @@ from gammalike.fitting.fit import as_fit
 from gammalike.fitting.fit import fit as minimum
 from gammalike.fitting.objective import FitError
 from gammalike.fitting.result import Fit
-from gammalike.inference.decorrelation import Placed, model_and_positions
 from gammalike.inference.limits import interval, upper_limit
 from gammalike.inference.wilks import wilks
 from gammalike.inputs import checks
 from gammalike.inputs.checks import Seed
 from gammalike.inputs.model import Function
-from gammalike.instrument.domain import Domain
 from gammalike.limits import default_method
-from gammalike.numerics.arrays import Array, moved
-from gammalike.numerics.quadrature import IntegrationError
+from gammalike.numerics.arrays import Array
 from gammalike.results import two_sided
 from gammalike.stats.significance import level, ts_to_p
 from gammalike.toys.runs import toy_count
@@ -71,6 +70,8 @@ def light_curve(
     The flux is :math:`F = \int f(E)\, dE` over ``energy_range``, in 1/(cm2 s). In each time bin,
     one factor on the fitted shape :math:`f` is fitted to the good channels wholly inside that
     range, through the bin's own response. So bins with different thresholds or areas compare.
+    Channels that the fit leaves out of a spectrum's own run, within its range, stay out. If the
+    source is too faint to show its free shape, :math:`f` is a power law of index 2, with a note.
 
     The fit's ``efficiency``, ``energy_scale`` and ``background_scale`` apply. If its runs differ in
     them, each spectrum must hold the data of one run. An uncertain background, the other components
@@ -82,7 +83,8 @@ def light_curve(
     spectra : sequence of Spectrum
         One for each time bin. One without a channel in the range is left out, with a note.
     fit : Fit or Minuit
-        A fit that gives the spectral shape, usually of all the spectra together.
+        A fit that gives the spectral shape, usually of all the spectra together. For a strong flare
+        with an uncertain background, give each run its own amplitude, lest the background take it.
     energy_range : (float, float)
         The upper end may be infinite.
     model : callable, optional
@@ -118,10 +120,10 @@ def light_curve(
     notes: list[str] = []
     times, time_unit, time_notes = _times(time, spectra)
     with np.errstate(all="ignore"):
-        part = model_and_positions(fit, model)
-        x, flux = _with_flux(fit, part, ends)
-        bins = _bins_with_data(spectra, ~np.isnan(times), fit, part, x, ends, notes)
-        slices = _Slices(fit, list(bins.values()), np.sign(flux))
+        shape = shape_of(fit, model, ends)
+        notes += shape.notes
+        bins = _bins_with_data(spectra, ~np.isnan(times), fit, shape, ends, notes)
+        slices = _Slices(fit, list(bins.values()), shape)
         notes += slices.notes
         if model is not None and not any(is_run(cost) for cost, _ in terms_of(fit.objective)):
             notes.append("the fit has no counts spectrum, so model is taken for all of the signal")
@@ -132,9 +134,9 @@ def light_curve(
             flux_unit="1 / (cm2 s)",
             time_unit=time_unit,
             notes=(*notes, *time_notes),
-            **_points(slices, abs(flux), cl),
+            **_points(slices, shape.flux, cl),
         )
-        return _tested(slices, abs(flux), curve, n, rng)
+        return _tested(slices, shape.flux, curve, n, rng)
 
 
 class _Slices:
@@ -146,11 +148,12 @@ class _Slices:
         The relative error of the other components' counts, as the other bins measure them.
     """
 
-    def __init__(self, fit: Fit, bins: list[TimeBin], sign: float) -> None:
+    def __init__(self, fit: Fit, bins: list[TimeBin], shape: Shape) -> None:
         self._fit = fit
         self._bins = bins
-        self._sign = sign
+        self._shape = shape
         self._constraints = constraints_of(fit)
+        self.limits = limits_of(fit)
         self.rest_error = self._rest_error()
         self.unmerged = self._channels(is_for_limits=False)
         self.channels = [channels.merged() for channels in self.unmerged]
@@ -190,7 +193,7 @@ class _Slices:
         for k, (run, own) in enumerate(self._bins):
             cuts = [(run, run.used)]
             options = {"min_off": run.cost.min_off} if isinstance(run.cost, OnOff) else {}
-            channels = Channels.of(cuts, [self._sign * run.signal[run.used]], **options)
+            channels = Channels.of(cuts, [self._shape.counts(run)], **options)
             factors = FACTORS if is_for_limits else own
             efficiency = efficiency_of(self._fit, cuts, factors, f"factor {k}", is_for_limits)
             found.append(channels.uncertain_by(efficiency, run))
@@ -226,9 +229,9 @@ def _beside(channels: Channels, signal: Array, norm: Any, rest: Any) -> Array:
 
 def _points(slices: _Slices, unit: float, cl: float) -> dict[str, Any]:
     """Return the columns of the light curve."""
-    fitted = Fitted.of(slices.costs(slices.channels), _START)
-    channels = slices.for_limits
-    for_limits = fitted if channels is None else Fitted.of(slices.costs(channels), _START)
+    fitted = for_limits = Fitted.of(slices.costs(slices.channels), _START, limits=slices.limits)
+    if channels := slices.for_limits:
+        for_limits = Fitted.of(slices.costs(channels), _START, limits=slices.limits)
     flux, lower, upper = fitted.each(_ends) * unit
     significance = fitted.each(lambda fits: wilks(fits, {NORM: 0}).significance)
     return {
@@ -249,13 +252,16 @@ def _ends(fits: Fits) -> Any:
 def _tested(slices: _Slices, unit: float, curve: LightCurve, n: int, rng: Seed) -> Variability:
     """Return the light curve with the test of a constant flux."""
     notes = list(curve.notes)
-    constant = _constant(slices.total(slices.channels))
+    constant = _constant(slices.total(slices.channels), slices.limits)
     # The test needs every bin, but the mean flux would be biased by bins without OFF counts.
     pooled = slices.total(slices.unmerged)
-    mean = _constant(pooled) if pooled.notes else constant
+    mean = _constant(pooled, slices.limits) if pooled.notes else constant
     known = [channels.at(constant.values.to_dict()) for channels in slices.channels]
     is_asymptotic = has_enough_counts(known, constant.values[NORM])
-    limits = {} if is_asymptotic else _NOT_NEGATIVE
+    # Both hypotheses have the same bounds, or else a steady deficit would count as a variation.
+    limits = slices.limits | ({} if is_asymptotic else _NOT_NEGATIVE)
+    if is_asymptotic and NORM in constant.at_limit:
+        constant = minimum(constant, limits={NORM: None})
     lowest, fitted = varying(slices.costs(slices.channels), constant, limits)
     if np.isnan(lowest):
         raise FitError("the flux of a time bin cannot be fitted; use longer bins")
@@ -281,45 +287,25 @@ def _tested(slices: _Slices, unit: float, curve: LightCurve, n: int, rng: Seed) 
     )
 
 
-def _constant(cost: Any) -> Fit:
+def _constant(cost: Any, limits: dict[str, Any]) -> Fit:
     start = {name: value for name, value in _START.items() if name in cost.parameters}
-    return minimum(cost, start, limits=_NOT_NEGATIVE, signal=NORM)
-
-
-def _with_flux(fit: Fit, part: Placed, ends: Array) -> tuple[Array, float]:
-    """Return parameters at which the spectrum has a flux between the ends, and that flux."""
-    model, positions = part
-
-    def integral(x: Array) -> float:
-        try:
-            return float(Domain(ends[None], np.empty(0)).integral(model, x[positions].tolist()))
-        except IntegrationError:
-            return np.inf
-
-    x = fit.point.x
-    if integral(x) == 0:  # without a signal there is still the shape that was assumed
-        is_off = [i for i in positions if x[i] == fit.objective.roles[i].off]
-        x = moved(x, is_off, fit.generic.x[is_off])
-    flux = integral(x)
-    if not 0 < abs(flux) < np.inf:
-        raise ValueError(f"the fitted spectrum's integral over energy_range is {flux}")
-    return x, flux
+    own = {name: ends for name, ends in limits.items() if name in cost.parameters}
+    return minimum(cost, start, limits=own | _NOT_NEGATIVE, signal=NORM)
 
 
 def _bins_with_data(
     spectra: list[Spectrum],
     is_wanted: Any,
     fit: Fit,
-    part: Placed,
-    x: Array,
+    shape: Shape,
     ends: Array,
     notes: list[str],
 ) -> dict[int, TimeBin]:
     """Return the time bins that have a signal between the ends, by the index of their spectrum."""
     channels = {k: s.good & within(s.response.edges, *ends) for k, s in enumerate(spectra)}
     chosen = {k: spectra[k] for k, used in channels.items() if used.any() and is_wanted[k]}
-    found = zip(chosen, time_bins(chosen, channels, fit, part, x), strict=True)
-    bins = {k: own for k, own in found if own.run.signal[own.run.used].any()}
+    found = time_bins(chosen, channels, fit, shape.part, shape.x)
+    bins = {k: own for k, own in found.items() if shape.counts(own.run).any()}
     if len(bins) < 2:
         raise ValueError("fewer than 2 spectra have a good channel and a signal in energy_range")
     empty = [k for k in channels if k not in bins and is_wanted[k]]

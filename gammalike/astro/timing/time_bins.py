@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gammalike.astro.runs import FACTORS, Run, Setting, is_run, terms_of
-from gammalike.astro.spectrum import Spectrum
+from gammalike.astro.spectrum import Spectrum, within
 from gammalike.cost.counts import Counts
 from gammalike.cost.onoff import OnOff
 from gammalike.fitting.result import Fit
@@ -34,7 +34,7 @@ class _Term(NamedTuple):
 
 def time_bins(
     spectra: dict[int, Spectrum], channels: dict[int, Mask], fit: Fit, part: Placed, x: Array
-) -> list[TimeBin]:
+) -> dict[int, TimeBin]:
     """Return a bin for each of some spectra, given the channels to use of all, by their index."""
     objective = fit.objective
     terms = [
@@ -48,18 +48,35 @@ def time_bins(
     chosen = [terms[k] if is_in_order else _term_of(s, k, terms) for k, s in spectra.items()]
     uses = Counter(m for term in chosen for m in set(term.setting.measured.values()))
     is_mixed = len({_kind(spectrum) for spectrum in spectra.values()}) > 1
-    bins = []
+    span = _span([term.cost for term in terms if isinstance(term.cost, Counts)])
+    bins = {}
     for (k, spectrum), (fitted, setting) in zip(spectra.items(), chosen, strict=True):
         spectrum.response.as_flux(part[0])  # refuses an exposure that the model does not suit
         # A fit of a constant source has pulled a bin's own nuisances, to absorb any variation.
         own = {name: float(m.value) for name, m in setting.measured.items() if uses[m] == 1}
         setting = replace(setting, values=setting.values | own)
-        spectrum = replace(_as_on_off(spectrum) if is_mixed else spectrum, good=channels[k])
+        good = channels[k] & ~_left_out(spectrum, fitted, span)
+        if not good.any():
+            continue
+        spectrum = replace(_as_on_off(spectrum) if is_mixed else spectrum, good=good)
         cost = spectrum.cost(_unused)
         if isinstance(cost, OnOff) and isinstance(fitted, OnOff) and fitted.min_off != "auto":
             cost = cost.changed(min_off=fitted.min_off)
-        bins.append(TimeBin(Run(cost, setting, part, objective, x), list(own)))
+        bins[k] = TimeBin(Run(cost, setting, part, objective, x), list(own))
     return bins
+
+
+def _span(costs: list[Counts]) -> tuple[float, float]:
+    """Return the lowest and the highest energy that any of some runs uses."""
+    ends = [cost.x.edges[[cost.bins.kept()[0], cost.bins.kept()[-1] + 1]] for cost in costs]
+    return float(np.min(ends, initial=np.inf)), float(np.max(ends, initial=0.0))
+
+
+def _left_out(spectrum: Spectrum, cost: Any, span: tuple[float, float]) -> Any:
+    """Return the channels within a fit's span that it left out of this spectrum's own run."""
+    if not _has_counts(cost, spectrum) or cost.mask is None:
+        return np.False_
+    return within(spectrum.response.edges, *span) & ~cost.mask
 
 
 def label(spectrum: Spectrum, k: int) -> str:
