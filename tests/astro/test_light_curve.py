@@ -372,8 +372,10 @@ def test_a_steady_deficit_is_no_variation():
 def test_a_channel_that_the_fit_leaves_out_of_one_run_stays_out():
     spectra = [replace(spectrum, good=np.ones(3, bool)) for spectrum in nights()]
     spectra[0] = replace(spectra[0], n_on=spectra[0].n_on + np.array([500, 0, 0]))
-    cost = spectra[0].cost(PL, (2, 8), name=["first", "index"]) + spectra[1].cost(PL)
-    found = gl.light_curve(spectra, gl.fit(cost, START | {"first": 1e-11}), (1, np.inf))
+    cost = spectra[0].cost(PL, (2, 8), name=["a0", "index"])
+    cost += sum(spectra[k].cost(PL, name=[f"a{k}", "index"]) for k in (1, 2))
+    fit = gl.fit(cost, {"index": 2} | {f"a{k}": 1e-11 for k in range(3)})
+    found = gl.light_curve(spectra, fit, (1, np.inf))
     assert found.light_curve.flux == approx(FLUXES, rel=1e-3, abs=0)
 
 
