@@ -83,6 +83,13 @@ class Law(ABC):
         """
         return np.full(np.shape(data[0]), 0.0 if self.follows_chi2 else np.inf)
 
+    def residual_variance(self, data: Arrays, prediction: Arrays) -> Arrays:
+        """For counts, return the variance of each bin's excess, and the relative one of that.
+
+        :meta private:
+        """
+        return self.means(data, prediction)[0], 0.0
+
     def moments(self, data: Arrays, prediction: Arrays) -> Moments:
         """Return the moments of the statistic: unless it counts events, those of chi-square."""
         values = self.statistic(data, prediction)
@@ -283,6 +290,17 @@ class Successes(Law):
         return np.asarray(1 / prediction[0])
 
 
+def profiled_variance(mean: Array, measured: Array, growth: Any) -> Arrays:
+    """Return the variance V of counts less a measured background, and Var(V) / V^2 as fitted.
+
+    The measurement has the variance ``measured``, which grows by ``growth`` per background count.
+    The fitted background has the variance ``mean * measured / V``.
+    """
+    variance = mean + measured
+    inverse = 1 / (variance + kernels.TINY)
+    return variance, (1 + growth) ** 2 * (mean * inverse) * (measured * inverse) * inverse
+
+
 class ProfiledBackground(Law):
     """Counts ``(n_on, n_off)`` given ``(alpha, signal)``, with each bin's background profiled."""
 
@@ -336,6 +354,12 @@ class ProfiledBackground(Law):
         off_variance = alpha**2 * mu_off
         share = off_variance / (mu_on + off_variance)
         return np.asarray(1 / mu_on + share**2 / (mu_off + _NO_COUNTS))
+
+    def residual_variance(self, data: Arrays, prediction: Arrays) -> Arrays:
+        """Return mu_on + alpha^2 mu_off, and its relative variance."""
+        alpha, _ = prediction
+        mu_on, mu_off = self.means(data, prediction)
+        return profiled_variance(mu_on, alpha**2 * mu_off, alpha)
 
     @property
     def family(self) -> Poisson:

@@ -247,11 +247,11 @@ class Interval(Result):
     method : str
         The construction.
     floored : bool or array
-        Whether the upper end was raised to the fewest counts that can be excluded.
+        Whether the upper end was raised to the floor on the signal counts.
     has_other_pieces : bool or array
         Whether values around another minimum are allowed too. ``notes`` then says where.
     profile : (lower, upper) or None
-        For the method "corrected", the ends that "profile" gives.
+        For the method "corrected", the plain ends that "bounded" gives.
     """
 
     name: str
@@ -269,8 +269,8 @@ class Interval(Result):
 
     def _rows(self) -> Rows:
         rows = [("lower", self.lower), ("best", self.best), ("upper", self.upper)]
-        if self.profile is not None:
-            rows.append(("method profile", " to ".join(map(show, self.profile))))
+        if self.method == "corrected" and self.profile is not None:
+            rows.append(("method bounded", " to ".join(map(show, self.profile))))
         return rows
 
 
@@ -291,12 +291,12 @@ class Limit(Result):
     method : str
         The construction.
     floored : bool or array
-        Whether the limit was raised to the fewest counts that can be excluded.
+        Whether the limit was raised to the floor on the signal counts.
     expected : array or None
         For CLs, the limits expected without a signal at -2, -1, 0, 1 and 2 sigma, along the
         first axis. All but the median are NaN for a `Normal` efficiency wider than 25 %.
     profile : float, array or None
-        For the method "corrected", the limit that "profile" gives, which many papers quote.
+        For the method "corrected", the plain limit that "bounded" gives, which papers quote.
     """
 
     name: str
@@ -309,13 +309,17 @@ class Limit(Result):
     profile: Any = OnDemand()
 
     def _title(self) -> str:
+        if self.method == "feldman-cousins":
+            what = f"{percent(self.cl)} unified interval for {self.name}"
+            return f"{self.side.capitalize()} end of the {what} (method {self.method})"
         what = f"{self.side} limit on {self.name}"
         return f"{percent(self.cl)} {what} (one-sided, method {self.method})"
 
     def _rows(self) -> Rows:
         bands = () if self.expected is None else zip(CLS_BANDS, self.expected, strict=True)
         rows = [("value", self.value), *((f"expected, {n:+d} sigma", v) for n, v in bands)]
-        return rows if self.profile is None else [*rows, ("method profile", self.profile)]
+        has_plain = self.method == "corrected" and self.profile is not None
+        return [*rows, ("method bounded", self.profile)] if has_plain else rows
 
 
 @result
@@ -400,4 +404,6 @@ def bound_note(end: str, name: str) -> str:
 
 def floor_note(counts: float) -> str:
     """Return the note for an upper end that was raised to the floor."""
-    return f"raised to the floor of {counts:.4g} signal counts; no experiment can exclude fewer"
+    return (
+        f"raised to the floor of {counts:.4g} signal counts, by the convention to exclude no fewer"
+    )

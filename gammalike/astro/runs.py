@@ -17,8 +17,8 @@ import numpy as np
 from gammalike.astro.spectra import power_law
 from gammalike.cost.base import Cost
 from gammalike.cost.counts import Counts
-from gammalike.cost.onoff import OnOff
 from gammalike.cost.pool import Pool
+from gammalike.cost.profiled import Profiled
 from gammalike.cost.tabulated import Tabulated
 from gammalike.cost.unbinned_onoff import UnbinnedOnOff
 from gammalike.fitting.objective import Objective
@@ -124,7 +124,7 @@ class Run:
     def merges_bins(self) -> bool:
         """Whether the whole fit has merged any bins."""
         costs = [self.cost, *(cost for cost, _ in self.objective.total().parts())]
-        return any(isinstance(cost, OnOff | Pool) and cost.notes for cost in costs)
+        return any(isinstance(cost, Profiled | Pool) and cost.notes for cost in costs)
 
     @property
     def true_edges(self) -> Array:

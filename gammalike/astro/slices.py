@@ -16,13 +16,12 @@ from iminuit.util import describe
 
 from gammalike.astro.runs import Run, terms_of
 from gammalike.cost.counts import Counts
-from gammalike.cost.onoff import OnOff
+from gammalike.cost.profiled import Profiled
 from gammalike.cost.sum import Sum
 from gammalike.counting.factors import factor_of
 from gammalike.each.fits import Fits, fit_each
 from gammalike.fitting.result import Fit
 from gammalike.fitting.steps import guessed
-from gammalike.instrument.grouping import group_alpha
 from gammalike.numerics.arrays import Array, Mask, moved
 from gammalike.stats.measurements import LogNormal, Measurement
 
@@ -82,12 +81,11 @@ class Channels(NamedTuple):
     def merged(self) -> Channels:
         """Return the groups that their cost would form as channels, which no sum merges again."""
         cost = self.cost()
-        if not isinstance(cost, OnOff):
+        if not isinstance(cost, Profiled):
             return self
-        groups, (n_on, n_off) = cost.bins, cost.term().data
-        alpha = group_alpha(groups, self.columns["n_off"], self.columns["alpha"])
+        groups = cost.bins
         return self._replace(
-            columns={"n_on": n_on, "n_off": n_off, "alpha": alpha},
+            columns=cost.as_columns(*cost.channels(is_scaled=False).in_groups(groups)),
             options=self.options | {"min_off": 0},
             signal=groups.reduce(self.signal),
             rest=groups.reduce(self.rest),

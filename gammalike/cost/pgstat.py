@@ -3,155 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gammalike.cost.counts import CountPrediction, Counts, read_counts
+from gammalike.cost.counts import read_counts
+from gammalike.cost.profiled import Profiled
 from gammalike.inputs import checks
 from gammalike.inputs.frozen import frozen
 from gammalike.inputs.model import Function
 from gammalike.instrument.folding import Source
+from gammalike.instrument.grouping import GaussianChannels
 from gammalike.instrument.nuisances import Nuisance
-from gammalike.laws import GAUSSIAN, POISSON, Arrays, Gaussian, Law, Poisson, Term
+from gammalike.laws import GAUSSIAN, POISSON, Arrays, Gaussian, Law, Poisson, profiled_variance
 from gammalike.numerics.arrays import Args, Array
 from gammalike.stats import kernels
 
 _LEAST_RELATIVE_ERROR = 1e-8  # stands in for an error of 0, and is not felt below 1e12 counts
-# In simulations, errors as large as a background below 1 count cost 16 to 19 % of the signal.
-# Errors of 40 % of the background, or a background of 10 counts, cost less than 2 %.
-_VAGUE_ERROR = 0.5
-_SPARSE_BACKGROUND = 3.0
-_BIASED_SHARE = 0.2  # of the bins
-
-
-class PGStat(Counts):
-    r"""Likelihood of counts over a Gaussian background, measured from the saturated model.
-
-    .. math:: -2 \ln L = \sum_i \min_{b \ge 0}\; C(n_i,\; \epsilon\, s_i + k\, b)
-              + (b - B_i)^2 / \sigma_i^2
-
-    where :math:`C` is `cstat`. It suits a background that was fitted or modelled, as for a burst.
-    A negative :math:`B_i` is allowed, and the least that its second term can be is taken off.
-
-    Parameters
-    ----------
-    counts : array-like or histogram
-        Counts :math:`n_i`, with the background in them.
-    background, error : float or array-like
-        :math:`B_i`, the estimated background among these counts, and its standard deviation. The
-        bins' errors are taken as independent. Give a shared one as ``background_scale``.
-    x, model, efficiency, background_scale, energy_scale, mask, grad, name
-        As for `CStat`.
-
-    Examples
-    --------
-    >>> import gammalike as gl
-    >>> fit = gl.fit(gl.PGStat(25, background=9, error=2), {"signal": 10})
-    >>> round(fit.values["signal"], 1), round(fit.errors["signal"] ** 2)
-    (16.0, 29)
-    """
-
-    _data = ("counts", "background", "error", "x", "mask")
-    _columns = ("counts", "background", "error")
-    counts: Array
-    background: Array
-    error: Array
-
-    def __init__(
-        self,
-        counts: Any,
-        background: ArrayLike,
-        error: ArrayLike,
-        x: Any = None,
-        model: Function | None = None,
-        *,
-        efficiency: Nuisance = 1.0,
-        background_scale: Nuisance = 1.0,
-        energy_scale: Nuisance = 1.0,
-        mask: ArrayLike | None = None,
-        grad: Function | None = None,
-        name: Sequence[str] | None = None,
-    ) -> None:
-        source = Source(model, name)
-        source.add_nuisances(efficiency, energy_scale)
-        scale = source.signature.add("background_scale", background_scale)
-        data = {"counts": counts, "background": background, "error": error, "x": x}
-        super().__init__(source, scale, model, grad, mask=mask, **data)
-
-    def _load(self, counts: Any, background: Any, error: Any, x: Any, mask: Any) -> None:  # type: ignore[override]
-        counts, keep_counts = read_counts(counts, "counts")
-        background, keep_background = checks.masked(background, "background")
-        error, keep_error = checks.masked(error, "error", checks.NON_NEGATIVE)
-        shape = counts.shape
-        background = checks.to_shape(frozen(background), "background", shape)
-        error = checks.to_shape(frozen(error), "error", shape)
-        is_possible = (background >= 0) | (error > 0)
-        checks.require(is_possible, "background", "non-negative where error is 0", background)
-        x = self._source.read_x(x, shape)
-        self._store(counts=counts, background=background, error=error, x=x)
-
-        bins = self._kept_bins(shape, mask, keep_counts, keep_background, keep_error)
-        errors, measured = _in_errors(bins.select(background), bins.select(error))
-        predict = self._prediction_in(bins, _ErrorAndSignal, errors)
-        self._term = Term(GAUSSIAN_BACKGROUND, (bins.select(counts), measured), predict)
-
-    @property
-    def notes(self) -> tuple[str, ...]:
-        """Says so if profiling each bin's background may bias the signal."""
-        background, error = map(self._bins.select, (self.background, self.error))
-        is_vague = (error > _VAGUE_ERROR * background) & (background < _SPARSE_BACKGROUND)
-        if is_vague.sum() < max(2, _BIASED_SHARE * is_vague.size):
-            return ()
-        return (
-            f"{is_vague.sum()} bins have a small background with a large error, which can bias "
-            "the signal low; use wider bins",
-        )
-
-    def prediction(self, values: Any) -> Array:
-        """Return the expected counts in every bin: the signal plus the profiled background."""
-        args = self.arguments(values)
-        errors, measured = _in_errors(self.background, self.error)
-        errors = self._scale.times(errors, args)
-        with np.errstate(all="ignore"):
-            means = kernels.pgstat_means(self.counts, measured, errors, self._signal_per_bin(args))
-        return np.asarray(means[0])
-
-    def measured_background(self) -> tuple[Array, Array]:
-        """Return each bin's measured background and its error, before any scale.
-
-        :meta private:
-        """
-        return self.background, self.error
-
-    def parts(self, args: Args) -> tuple[Array, Array]:
-        """Return the signal counts and the scaled estimate of the background in every bin."""
-        return self._signal_per_bin(args), self._scale.times(self.background, args)
-
-    def _redraw(self, args: Args, rng: np.random.Generator | None) -> Arrays:
-        """Draw both counts and estimate about the background that fits the present ones best."""
-        counts, measured = self._term.draw(args, rng)
-        background = self._predict.background * measured
-        self._store(
-            counts=frozen(self._bins.scatter(counts, 0.0)),
-            background=frozen(self._bins.scatter(background, self.background)),
-        )
-        self._valid = self.mask  # the other bins hold no data now
-        return counts, measured
-
-
-def _in_errors(background: Array, error: Array) -> tuple[Array, Array]:
-    """Return the error, and the background in units of it."""
-    error = np.maximum(error, _LEAST_RELATIVE_ERROR * background)
-    return error, background / (error + kernels.TINY)
-
-
-class _ErrorAndSignal(CountPrediction):
-    """The prediction that `GaussianBackground` takes."""
-
-    def __call__(self, args: Args) -> Arrays:
-        return self.scale.times(self.background, args), self.signal(args)
 
 
 class GaussianBackground(Law):
@@ -198,9 +67,118 @@ class GaussianBackground(Law):
         share = error**2 / (mean + error**2 + kernels.TINY)
         return np.asarray(1 / mean + share / (background**2 + kernels.TINY))
 
+    def residual_variance(self, data: Arrays, prediction: Arrays) -> Arrays:
+        """Return mean + error^2, and its relative variance."""
+        return profiled_variance(self.means(data, prediction)[0], prediction[0] ** 2, 0.0)
+
     def family_of(self, part: int) -> Poisson | Gaussian:
         """Return the family of the counts or of the estimate."""
         return GAUSSIAN if part else POISSON
 
 
 GAUSSIAN_BACKGROUND = GaussianBackground()
+
+
+class PGStat(Profiled):
+    r"""Likelihood of counts over a Gaussian background, measured from the saturated model.
+
+    .. math:: -2 \ln L = \sum_i \min_{b \ge 0}\; C(n_i,\; \epsilon\, s_i + k\, b)
+              + (b - B_i)^2 / \sigma_i^2
+
+    where :math:`C` is `cstat`. It suits a background that was fitted or modelled, as for a burst.
+    A negative :math:`B_i` is allowed, and the least that its second term can be is taken off.
+
+    Parameters
+    ----------
+    counts : array-like or histogram
+        Counts :math:`n_i`, with the background in them.
+    background, error : float or array-like
+        :math:`B_i`, the estimated background among these counts, and its standard deviation. The
+        bins' errors are taken as independent. Give a shared one as ``background_scale``.
+    x, model, efficiency, background_scale, energy_scale, mask, grad, name
+        As for `CStat`.
+    min_off : "auto" or float
+        As for `OnOff`. An estimate is worth :math:`(B / \sigma)^2` OFF counts.
+
+    Examples
+    --------
+    >>> import gammalike as gl
+    >>> fit = gl.fit(gl.PGStat(25, background=9, error=2), {"signal": 10})
+    >>> round(fit.values["signal"], 1), round(fit.errors["signal"] ** 2)
+    (16.0, 29)
+    """
+
+    _data = ("counts", "background", "error", "x", "min_off", "mask")
+    _columns = ("counts", "background", "error")
+    counts: Array
+    background: Array
+    error: Array
+    _law = GAUSSIAN_BACKGROUND
+    _kind = GaussianChannels
+
+    def __init__(
+        self,
+        counts: Any,
+        background: ArrayLike,
+        error: ArrayLike,
+        x: Any = None,
+        model: Function | None = None,
+        *,
+        min_off: float | Literal["auto"] = "auto",
+        efficiency: Nuisance = 1.0,
+        background_scale: Nuisance = 1.0,
+        energy_scale: Nuisance = 1.0,
+        mask: ArrayLike | None = None,
+        grad: Function | None = None,
+        name: Sequence[str] | None = None,
+    ) -> None:
+        source = Source(model, name)
+        source.add_nuisances(efficiency, energy_scale)
+        scale = source.signature.add("background_scale", background_scale)
+        data = {"counts": counts, "background": background, "error": error, "x": x}
+        super().__init__(source, scale, model, grad, min_off=min_off, mask=mask, **data)
+
+    def _load(  # type: ignore[override]
+        self, counts: Any, background: Any, error: Any, x: Any, min_off: Any, mask: Any
+    ) -> None:
+        counts, keep_counts = read_counts(counts, "counts")
+        background, keep_background = checks.masked(background, "background")
+        error, keep_error = checks.masked(error, "error", checks.NON_NEGATIVE)
+        shape = counts.shape
+        background = checks.to_shape(frozen(background), "background", shape)
+        error = checks.to_shape(frozen(error), "error", shape)
+        is_possible = (background >= 0) | (error > 0)
+        checks.require(is_possible, "background", "non-negative where error is 0", background)
+        x = self._source.read_x(x, shape)
+        self._store(counts=counts, background=background, error=error, x=x)
+        bins = self._kept_bins(shape, mask, keep_counts, keep_background, keep_error)
+        self._group(bins, min_off)
+
+    @staticmethod
+    def read_columns(columns: dict[str, Array]) -> Arrays:
+        """Return the counts, the background in units of its error, and that error.
+
+        :meta private:
+        """
+        background = columns["background"]
+        error = np.asarray(np.maximum(columns["error"], _LEAST_RELATIVE_ERROR * background))
+        return columns["counts"], np.asarray(background / (error + kernels.TINY)), error
+
+    @staticmethod
+    def as_columns(n_on: Array, measured: Array, alpha: Array) -> dict[str, Array]:
+        """Invert `read_columns`.
+
+        :meta private:
+        """
+        return {"counts": n_on, "background": measured * alpha, "error": alpha}
+
+    def measured_background(self) -> tuple[Array, Array]:
+        """Return each bin's measured background and its error, before any scale.
+
+        :meta private:
+        """
+        return self.background, self.error
+
+    def parts(self, args: Args) -> tuple[Array, Array]:
+        """Return the signal counts and the scaled estimate of the background in every bin."""
+        return self._signal_per_bin(args), self._scale.times(self.background, args)

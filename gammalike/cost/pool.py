@@ -1,4 +1,4 @@
-"""The ON/OFF runs of a sum, whose sparse bins are merged as if they were one array."""
+"""The runs of a sum, whose sparse bins are merged as if they were one array."""
 
 from __future__ import annotations
 
@@ -8,17 +8,18 @@ from typing import Any
 import numpy as np
 
 from gammalike.cost.base import Cost
-from gammalike.cost.onoff import OnOff, bin_means, merging_note
+from gammalike.cost.onoff import OnOff
+from gammalike.cost.pgstat import PGStat
 from gammalike.cost.pieces import Piece, alike, joined, piece_of
+from gammalike.cost.profiled import Profiled, bin_means, merging_note
 from gammalike.instrument.bins import Bins
 from gammalike.instrument.grouping import (
     SPARSE_MIN_OFF,
     Channels,
-    alpha_weights,
     grouped_if_sparse,
     is_sparse,
 )
-from gammalike.laws import PROFILED_BACKGROUND, Arrays, Term
+from gammalike.laws import Arrays, Term
 from gammalike.numerics.arrays import Args, Array, side_by_side
 
 Placed = tuple[Any, list[int]]
@@ -33,14 +34,15 @@ def pooled(terms: Sequence[Placed]) -> list[Placed]:
     """
     families: dict[Hashable, list[Placed]] = {}
     for k, (cost, at) in enumerate(terms):
-        is_automatic = type(cost) is OnOff and cost.min_off == "auto"
-        key = frozenset(set(cost.parameters) - set(cost.measurements)) if is_automatic else k
+        is_automatic = type(cost) in (OnOff, PGStat) and cost.min_off == "auto"
+        own = frozenset(set(cost.parameters) - set(cost.measurements)) if is_automatic else k
+        key = type(cost).__name__, own
         families.setdefault(key, []).append((cost, at))
     return [term for family in families.values() for term in _pooled_family(family)]
 
 
 def _pooled_family(family: list[Placed]) -> list[Placed]:
-    if len(family) == 1 or not any(run.has_empty_off for run, _ in family):
+    if len(family) == 1 or not any(run.may_hide(run.columns()).any() for run, _ in family):
         return family
     runs = [run for run, _ in family]
     if is_sparse(_channels(runs)) and (pool := Pool(runs)).merges:
@@ -48,15 +50,15 @@ def _pooled_family(family: list[Placed]) -> list[Placed]:
     return [(run.unmerged(), at) for run, at in family]
 
 
-def _channels(runs: Sequence[OnOff]) -> Channels:
+def _channels(runs: Sequence[Profiled]) -> Channels:
     ids: dict[Hashable, int] = {}
     return Channels.joined([run.channels(ids.setdefault(run.signal_key, len(ids))) for run in runs])
 
 
 class Pool(Cost):
-    """Several `OnOff` costs as one term, with groups that reach across them."""
+    """Several `OnOff` or `PGStat` costs as one term, with groups that reach across them."""
 
-    def __init__(self, runs: Sequence[OnOff]) -> None:
+    def __init__(self, runs: Sequence[Profiled]) -> None:
         super().__init__(
             {name: ends for run in runs for name, ends in run.limits.items()},
             {name: measured for run in runs for name, measured in run.measurements.items()},
@@ -70,11 +72,10 @@ class Pool(Cost):
         self._pieces = [joined(group) for group in groups]
         self._runs = [(originals[piece], piece) for group in groups for piece in group]
 
-        channels = _channels([run for run, _ in self._runs])
+        self._channels = channels = _channels([run for run, _ in self._runs])
         self._bins = grouped_if_sparse(Bins(channels.n_on.shape), channels)
-        self._weights = alpha_weights(self._bins, channels.n_off)
-        data = self._bins.merge(channels.n_on), self._bins.merge(channels.n_off)
-        self._term = Term(PROFILED_BACKGROUND, data, self._predict)
+        self._weights = channels.weights(self._bins)
+        self._term = Term(runs[0].term().law, channels.in_groups(self._bins)[:2], self._predict)
 
     @property
     def merges(self) -> bool:
@@ -107,22 +108,22 @@ class Pool(Cost):
 
     def simulated_runs(
         self, args: Args, rng: np.random.Generator | None
-    ) -> list[tuple[OnOff, OnOff]]:
+    ) -> list[tuple[Profiled, Profiled]]:
         """Return each run with a copy whose counts are drawn about its groups' background."""
         term = self._term
         means = term.means(args) if rng is None else term.toy_means(args)
-        counts = bin_means(self._bins, means, self._per_bin(args)[1])
+        counts = bin_means(self._channels, self._bins, means, self._per_bin(args)[1])
         if rng is not None:
             counts = term.law.draw(counts, rng)
         shares = zip(self._runs, *map(self._by_run, counts), strict=True)
-        return [(run, run.with_used_counts(on, off)) for (run, _), on, off in shares]
+        return [(run, run.with_used_data(on, off)) for (run, _), on, off in shares]
 
     def _model_gradient(self, args: Args) -> Array:
         slopes, _ = self._term.law.derivatives(self._term.data, self._predict(args))
         gradient = np.zeros(len(args))
         per_run = self._by_run(slopes[-1][self._bins.labels()])
         for (_, piece), own_slopes in zip(self._runs, per_run, strict=True):
-            assert isinstance(piece.cost, OnOff)
+            assert isinstance(piece.cost, Profiled)
             part = piece.cost.gradient_for(_own(piece, args), own_slopes)
             gradient[piece.at[: len(part)]] += part
         return gradient[[name not in self._measurements for name in self.parameters]]

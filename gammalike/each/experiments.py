@@ -13,7 +13,7 @@ from iminuit import Minuit
 from iminuit.util import describe
 
 from gammalike.cost.counts import Counts
-from gammalike.cost.onoff import OnOff
+from gammalike.cost.profiled import Profiled
 from gammalike.each.stack import STACKABLE, form_of, rows_of, stack_of_list, stack_of_rows
 from gammalike.fitting.result import Fit
 from gammalike.instrument.response import Response
@@ -163,7 +163,7 @@ class _Rows(Experiments):
     def stacked(self) -> Term:
         if self._may_merge().any():
             return stack_of_list([self[k] for k in range(len(self))])
-        unmerged = {"min_off": 0} if isinstance(self.like, OnOff) else {}
+        unmerged = {"min_off": 0} if isinstance(self.like, Profiled) else {}
         return stack_of_rows(self.like, self.like.changed(**self.arrays, **unmerged))
 
     def _kept(self) -> Any:
@@ -173,7 +173,9 @@ class _Rows(Experiments):
 
     def _may_merge(self) -> Any:
         """Return the rows whose bins may be merged when they are alone."""
-        if not isinstance(self.like, OnOff) or self._counts.ndim == 1:
+        if not isinstance(self.like, Profiled) or self._counts.ndim == 1:
             return np.zeros(len(self), bool)
-        n_off, least = self.arrays["n_off"].reshape(len(self), -1), self.like.min_off
-        return np.any(n_off == 0 if least == "auto" else n_off < least, axis=1, where=self._kept())
+        least = self.like.min_off
+        may_merge = self.like.may_hide(self.arrays) if least == "auto" else least > 0
+        by_row = np.broadcast_to(may_merge, self._counts.shape).reshape(len(self), -1)
+        return np.any(by_row, axis=1, where=self._kept())

@@ -17,9 +17,9 @@ from gammalike.each.minima import lowest
 from gammalike.fitting.amounts import PROPORTIONAL
 from gammalike.fitting.fit import fit, read_arguments
 from gammalike.fitting.objective import Objective
-from gammalike.fitting.result import Fit
+from gammalike.fitting.result import FLAT, ON_BOUND, Fit
 from gammalike.fitting.start import evaluated
-from gammalike.fitting.summary import FLAT, ON_BOUND, errors_at
+from gammalike.fitting.summary import errors_at
 from gammalike.numerics.arrays import Array, Mask, moved
 from gammalike.results import Table, result
 

@@ -61,8 +61,8 @@ class Likelihood(ProfileCurve):
 
     @property
     def has_events(self) -> bool:
-        """Whether it measures a counted signal, or a signal's share of a fixed number of events."""
-        return self.amplitude is not None and self.objective.roles[self.amplitude].has_events
+        """Whether the data hold counts of its signal, with or without a fixed total."""
+        return self.amplitude is not None and self.signal.is_recountable
 
     def signal_counts(self, value: Any) -> Numbers:
         """Return the signal's counts at the fitted shape and the measured nuisances.
@@ -83,6 +83,14 @@ class Likelihood(ProfileCurve):
         """Return the value that stands for so many signal counts, for one set of data."""
         amplitude = self.signal.amplitude_with(counts)
         return float(self.held.of(moved(self.signal.x[:, 0], self.amplitude, amplitude))[0])
+
+    def dispersion(self, value: Any) -> Numbers:
+        """Return the factor by which the signal's variance at a value exceeds the likelihood's."""
+        if not self.has_events:
+            return 1.0
+        there = self.minimum(value)
+        x = np.where(np.isfinite(there.value), there.x, self.profile.best.x)
+        return self._out(self.signal.dispersion(x))
 
     def recounted(self, value: Any, change: Change) -> Likelihood:
         """Return the same for changed counts, given the signal and the means at a value."""

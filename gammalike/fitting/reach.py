@@ -7,6 +7,7 @@ from dataclasses import replace
 from gammalike.cost.adapters.base import Adapter
 from gammalike.cost.adapters.histograms import ExtendedHistogram
 from gammalike.cost.adapters.unbinned import EventList
+from gammalike.cost.counts import Counts
 from gammalike.cost.events import EventCost
 from gammalike.fitting.minima import Point
 from gammalike.fitting.objective import Objective
@@ -39,6 +40,7 @@ def refuse_unreachable(objective: Objective, best: Point) -> None:
         cost = piece.cost
         name = cost.kind if isinstance(cost, Adapter) else type(cost).__name__
         remedy = "UnbinnedNLL or BinnedNLL" if isinstance(cost, Adapter) else "extended=False"
+        remedy = "iminuit's BinnedNLL" if isinstance(cost, Counts) else remedy
         raise ValueError(
             f"{name} is extended and holds {observed:.6g} events, but its model expects "
             f"{expected:.3g} and has no parameter that scales it within its limits; multiply "
@@ -48,8 +50,8 @@ def refuse_unreachable(objective: Objective, best: Point) -> None:
 
 def _totals(cost: object, args: Args) -> tuple[float, float]:
     """Return the observed and expected events of an extended cost, and otherwise zeros."""
-    if isinstance(cost, ExtendedHistogram):
-        return cost.term().data[0].sum(), cost.term().predict(args)[0].sum()
+    if isinstance(cost, ExtendedHistogram | Counts):
+        return cost.term().data[0].sum(), cost.term().means(args)[0].sum()
     if isinstance(cost, EventList):
         return (cost.number, cost.expected(args)) if cost.extended else (0.0, 0.0)
     lists = [e for e in cost.event_lists() if e.extended] if isinstance(cost, EventCost) else []

@@ -26,6 +26,10 @@ from gammalike.inputs.checks import Numbers
 from gammalike.numerics.arrays import Array, moved
 from gammalike.results import Rows, Table, result, show
 
+ON_BOUND = "on a bound, so it has no symmetric error; use interval or upper_limit"
+FLAT = "without errors, as the minimum is flat or a kink; use interval"
+IDLE = "without effect at the best fit"
+
 
 @result
 class Fit(Table):
@@ -71,6 +75,14 @@ class Fit(Table):
     def cost(self) -> Any:
         """A new copy of the cost as it was when fitted, so that no change of it reaches the fit."""
         return exported(self.objective.cost)
+
+    @property
+    def caveats(self) -> tuple[str, ...]:
+        """The notes that bear on all that is derived from the fit, and not on its errors alone.
+
+        :meta private:
+        """
+        return tuple(note for note in self.notes if not note.endswith((ON_BOUND, FLAT, IDLE)))
 
     @property
     def signals(self) -> tuple[str, ...]:

@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from gammalike.cost.adapters.base import Adapter
 from gammalike.cost.pieces import Piece
 from gammalike.fitting.amounts import NO_AMOUNT, PROPORTIONAL, Amount, Exponential
 from gammalike.fitting.objective import Objective
@@ -233,16 +232,10 @@ class Roles:
         return False
 
     def _is_sole_signal(self, i: int, role: Role) -> bool:
-        """Whether a component is the only one of iminuit's model that has free parameters.
-
-        iminuit's costs have no ``background=``, so a known background is the model's fixed part.
-        """
+        """Whether a component is the only one with free parameters, so the rest is background."""
         objective = self._objective
-        if not role.adds_counts:
-            return False
         unmeasured = set(objective.free_positions).difference(objective.measurements())
-        is_adapted = any(isinstance(piece.cost, Adapter) for piece in objective.pieces_with(i))
-        return is_adapted and unmeasured <= {i, *role.shapes}
+        return role.adds_counts and unmeasured <= {i, *role.shapes}
 
     def _neighbours(self, i: int) -> list[int]:
         """Return the other free parameters of the models that occur only together with this one."""

@@ -17,6 +17,7 @@ from gammalike.fitting.parts import Part, tried
 from gammalike.laws import Arrays, FittedLaw, Term
 from gammalike.numerics.arrays import Args, Array, moved
 from gammalike.numerics.crossing import crossing
+from gammalike.stats.dispersion import Residuals, dispersion
 
 
 class Counted(NamedTuple):
@@ -99,6 +100,23 @@ class Signal:
         bound = most if side > 0 else max(least, 0.0)
         return float(form.value(crossing(along, start, -abs(at_start), side * start / 2, bound)[0]))
 
+    @cached_property
+    def is_recountable(self) -> bool:
+        """Whether any part holds counts of the signal, which could be changed."""
+        return self._role.has_events and any(self._as_counts(p, self.x, False) for p in self._parts)
+
+    def dispersion(self, x: Array) -> Array:
+        """Return the factor on the signal's variance, given each row's parameters under test."""
+        parts = [part for part in self._parts if part.term.law.counts_events]
+        if not any(part.term.law.profiles_nuisance for part in parts):
+            return np.ones(x.shape[1])
+        terms = []
+        for part in parts:
+            prediction = part.predict(x[part.at])
+            variances = part.term.law.residual_variance(part.term.data, prediction)
+            terms.append(Residuals(prediction[-1] - self._counts_of_others(part, x), *variances))
+        return dispersion(terms) + np.zeros(x.shape[1])
+
     def recounted(self, x: Array, change: Change) -> Objective:
         """Return the objective for changed counts, given each row's parameters under test."""
         counted: dict[Part, Part] = {}
@@ -135,10 +153,13 @@ class Signal:
 
     def _counted(self, part: Part, x: Array) -> Counted:
         law, data, prediction = part.term.law, part.term.data, part.predict(x[part.at])
-        without = self._without(lambda rows: part.predict(rows[part.at])[-1], x)
+        without = self._counts_of_others(part, x)
         return Counted(
             data, law.means(data, prediction)[0], prediction[-1] - without, law.counts_off
         )
+
+    def _counts_of_others(self, part: Part, x: Array) -> Array:
+        return self._without(lambda rows: part.predict(rows[part.at])[-1], x)
 
     def _without(self, view: Callable[[Array], Array], x: Array) -> Array:
         return np.asarray(self._role.without(self._objective, self._i, view, x))

@@ -15,16 +15,13 @@ from gammalike.fitting.edges import edge_error, edge_near
 from gammalike.fitting.minima import Minima, Point
 from gammalike.fitting.objective import Objective
 from gammalike.fitting.probing import generic_point
-from gammalike.fitting.result import Fit
+from gammalike.fitting.result import FLAT, IDLE, ON_BOUND, Fit
 from gammalike.fitting.roles import Roles
 from gammalike.fitting.search import LOWER, Found
 from gammalike.fitting.steps import step_sizes
 from gammalike.fitting.values import Values
 from gammalike.inputs.frozen import frozen
 from gammalike.numerics.arrays import Array, Mask
-
-ON_BOUND = "on a bound, so it has no symmetric error; use interval or upper_limit"
-FLAT = "without errors, as the minimum is flat or a kink; use interval"
 
 _JUMP = 10  # times what its slope suggests, by which a step must change the model
 
@@ -121,7 +118,7 @@ def _notes(objective: Objective, bank: Bank, best: Minima, has_error: Mask) -> l
     is_flat = objective.free & ~has_error & ~on_bound & ~is_idle & ~has_faded
     remarks = {
         ON_BOUND: on_bound,
-        "without effect at the best fit": is_idle,
+        IDLE: is_idle,
         "runs off towards infinity, so its value means little; limit it": has_faded
         | (bank.has_run_off(x) & ~is_idle),
         FLAT: is_flat,

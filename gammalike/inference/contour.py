@@ -103,7 +103,7 @@ def contour(
 
     def draw(best: Fit) -> Contour:
         points, elsewhere = outline(best, positions, np.sqrt(delta_ts), size)
-        notes = best.relocation
+        notes = best.caveats
         if elsewhere is not None:
             where = f"{name1} = {elsewhere[0]:.5g}, {name2} = {elsewhere[1]:.5g}"
             notes += (f"values near {where} are allowed too, around another minimum",)

@@ -33,7 +33,7 @@ class Hypothesis:
     bounded : list of int
         Tested parameters that the null puts on a bound.
     notes : tuple of str
-        Whether either fit rests on another minimum than the user's.
+        The fit's caveats, and whether the null rests on another minimum than the user's.
     """
 
     fit: Fit
@@ -68,7 +68,7 @@ class Hypothesis:
         ends = np.column_stack([objective.lower, objective.upper])
         bounded = [i for i in tested if values[i] in ends[i] or i in removed]
         named = {objective.names[i]: value for i, value in values.items()}
-        return cls(fit, named, point, tested, idle, bounded, (*fit.relocation, *notes))
+        return cls(fit, named, point, tested, idle, bounded, (*fit.caveats, *notes))
 
     @property
     def ts(self) -> float:

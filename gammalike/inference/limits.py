@@ -85,7 +85,8 @@ def upper_limit(
     r"""One-sided upper limit, which covers at its level also with few counts.
 
     It lies where :math:`-2 \ln L` has risen by 2.7055 for 95 %, after 2/3 of a count has been added
-    to the data that count the signal. The value without that correction is printed too.
+    to the data that count the signal. The plain value, without that and without a floor, is printed
+    beside it.
 
     A parameter that scales a signal is bounded at 0, whether or not you set that limit, unless the
     method is "unbounded". The limit lies beyond all allowed values, also around other minima.
@@ -102,7 +103,7 @@ def upper_limit(
         "bounded" counts the rise from the best allowed value, and "unbounded" from the best fit
         without a lower bound, so that it can be negative. "profile" is "bounded", but never below
         :math:`-\ln(1 - \mathrm{cl})` signal counts. "corrected" is "profile" with the added count,
-        and the same where nothing is counted. "cls" is asymptotic CLs, with expected limits.
+        and is titled "profile" where nothing is counted. "cls" is asymptotic CLs, with its bands.
         "rolke" is "unbounded", extrapolated from 1 and 2 counts if there are none, and with counts
         added until it is positive. "feldman-cousins" is the upper end of the unified interval at
         ``cl``, for a known background. These two need a single bin. "bayes" has a flat prior on
@@ -125,7 +126,7 @@ def upper_limit(
     >>> print(gl.upper_limit(gl.fit(gl.OnOff(12, 20, 0.25), {"signal": 5}), "signal"))
     95 % upper limit on signal (one-sided, method corrected)
       value           14.66
-      method profile  13.842
+      method bounded  13.842
     """
     return _limit(fit, name, level(cl, sigma, 1), method_called(method), 1)
 
@@ -185,7 +186,7 @@ def _intervals(fits: Fits, name: Name, chosen: Level, method: Method) -> Interva
         upper=columns["ends"][1],
         best=columns["best"],
         cl=chosen.cl,
-        method=method.name,
+        method=_name_for(fits, name, method, -1),
         floored=columns["floored"] == 1,
         has_other_pieces=valid & (columns.get("has_other_pieces") == 1),
         profile=tuple(columns["plain"]) if method.changes_counts else None,
@@ -207,12 +208,23 @@ def _limits(fits: Fits, name: Name, chosen: Level, method: Method, side: int) ->
         value=columns["ends"][0],
         side="upper" if side > 0 else "lower",
         cl=chosen.cl,
-        method=method.name,
+        method=_name_for(fits, name, method, side),
         floored=columns["floored"] == 1,
         expected=columns.get("expected"),
         profile=columns["plain"][0] if method.changes_counts else None,
         notes=notes,
     )
+
+
+def _name_for(fits: Fits, name: Name, method: Method, side: int) -> str:
+    """Return the method's name for the first row that has a fit."""
+    if not method.changes_counts:
+        return method.name
+    try:
+        question = Question.of(fits[int(fits.valid.argmax())], name, method, side > 0)
+    except ValueError:  # a refusal of that row alone
+        return method.name
+    return from_lowest(question.fit, lambda fit: method.name_for(question.quantity.likelihood(fit)))
 
 
 def _interval(question: Question, method: Method, chosen: Level, fit: Fit) -> Interval:
@@ -277,7 +289,7 @@ class _Statement:
         self.fit = fit
         self.method = method
         self.level = chosen
-        self.notes = [*fit.relocation, *question.notes]
+        self.notes = [*fit.caveats, *question.notes]
 
     def interval(self) -> Interval:
         """Return the allowed values around the best fit."""
@@ -329,7 +341,7 @@ class _Statement:
         return {
             "name": self.quantity.name,
             "cl": self.level.cl,
-            "method": self.method.name,
+            "method": self.method.name_for(self.likelihood),
             "notes": tuple(self.notes),
         }
 

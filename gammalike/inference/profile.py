@@ -100,7 +100,7 @@ def profile(
             values=grid,
             delta_ts=likelihood.curve(grid),
             best=likelihood.best,
-            notes=best.relocation,
+            notes=best.caveats,
         )
 
     return from_lowest(fit, scan)

@@ -10,18 +10,20 @@ import numpy as np
 from gammalike.each.batch import Answer, Chunk, Columns
 from gammalike.each.fits import Fits
 from gammalike.fitting.fit import as_fit
-from gammalike.fitting.objective import FitError
+from gammalike.fitting.objective import FitError, Objective
 from gammalike.fitting.profile import from_lowest
 from gammalike.fitting.result import Fit
-from gammalike.inference.dispersion import dispersion_note, sober
+from gammalike.inference.asymptotics import FEW_NOTE, rests_on_few, sober_ts
 from gammalike.inference.hypothesis import Hypothesis, null_values
 from gammalike.inference.limits import undeclared_note
 from gammalike.inference.nesting import Nesting, nesting, paired
 from gammalike.inference.rows import Noted, null_minima
 from gammalike.inputs.checks import output
-from gammalike.numerics.arrays import Array
+from gammalike.numerics.arrays import Array, Mask
 from gammalike.results import SIDES, Result, Rows, result, show, verdict
 from gammalike.stats.significance import TS_ROUNDING, p_to_sigma, sigma_to_p, ts_to_p
+
+_SOBER_NOTE = "the significance is below sqrt(TS), since each of many bins fits its own background"
 
 
 @result
@@ -100,6 +102,9 @@ def wilks(fit: Any, null: Any) -> Wilks:
     gives :math:`\sqrt{\mathrm{TS}}` sigma, which is negative for a deficit of a component that adds
     counts. The p-value is one-sided if that is known to be a signal; see `Fit.signals`.
 
+    Many bins that each fit a background to few counts widen the law of TS. The significance of a
+    signal allows for that, with a note. Another note says when a few counts carry the TS.
+
     Parameters
     ----------
     fit : Fit, Minuit or Fits
@@ -141,20 +146,31 @@ def wilks(fit: Any, null: Any) -> Wilks:
 def _asymptotic(hypothesis: Hypothesis) -> Wilks:
     """Apply Wilks' theorem."""
     dof = len(hypothesis.tested)
-    significance = float(asymptotic_sigma(hypothesis.ts, dof, bool(hypothesis.bounded)))
-    is_deficit = hypothesis.is_deficit_at(hypothesis.fit.point.x)
-    notes = hypothesis.notes + dispersion_note(hypothesis)
+    fit, ts = hypothesis.fit, np.array([hypothesis.ts])
+    points = hypothesis.point.x[:, None], fit.point.x[:, None]
+    sigmas, remarks = _judged(hypothesis, fit.objective, *points, ts)
+    notes = hypothesis.notes + tuple(note for note, rows in remarks.items() if rows[0])
     if hypothesis.removes_component:
         notes += undeclared_note(hypothesis.fit, hypothesis.tested[0])
     return Wilks(
         ts=hypothesis.ts,
         dof=dof,
         sides=hypothesis.sides,
-        local_significance=-significance if is_deficit else significance,
+        local_significance=float(sigmas[0]),
         null=hypothesis.null,
         obstacle=_obstacle(hypothesis),
         notes=notes,
     )
+
+
+def _judged(
+    hypothesis: Hypothesis, objective: Objective, null: Array, best: Array, ts: Array
+) -> tuple[Array, dict[str, Mask]]:
+    """Return the significance of each row, and notes with the rows that they concern."""
+    sober = sober_ts(objective, null, best, ts) if hypothesis.removes_component else ts
+    sigma = asymptotic_sigma(sober, len(hypothesis.tested), bool(hypothesis.bounded))
+    notes = {_SOBER_NOTE: sober < ts, FEW_NOTE: rests_on_few(objective, null, best, ts)}
+    return np.where(hypothesis.is_deficit_at(best), -sigma, sigma), notes
 
 
 def _of_each(fits: Fits, null: Any) -> Wilks:
@@ -191,14 +207,12 @@ def _together(null: Any, chunk: Chunk) -> Answer:
     found, holds = null_minima(chunk, held, hypothesis.idle)
     best, ts = chunk.known["x"], np.maximum(found.value - chunk.known["fval"], 0.0)
     ts[~holds] = 0.0
-    sigma = asymptotic_sigma(ts, len(hypothesis.tested), bool(hypothesis.bounded))
-    notes = {}
+    sigma, notes = _judged(hypothesis, chunk.objective, found.x, best, ts)
     if hypothesis.removes_component:
-        holds &= ~sober(chunk.objective, found.x, best, ts)[1]  # such a row gets its own note
-        notes = dict.fromkeys(undeclared_note(hypothesis.fit, hypothesis.tested[0]), holds)
+        notes |= dict.fromkeys(undeclared_note(hypothesis.fit, hypothesis.tested[0]), holds)
     columns = {
         "ts": ts,
-        "significance": np.where(hypothesis.is_deficit_at(best), -sigma, sigma),
+        "significance": sigma,
         "kind": np.repeat(_kind(_asymptotic(hypothesis))[:, None], len(ts), axis=1),
     }
     return Answer(columns, holds, notes)

@@ -1,23 +1,25 @@
-"""The merging of ON/OFF bins whose OFF counts are too few to profile a background.
+"""The merging of bins whose backgrounds are too poorly measured to be fitted one by one.
 
-A bin without OFF counts is fitted as if it had no background, which biases WSTAT. A group that
-ends with the bin that completes a given number of OFF counts has no such bias, provided that its
-bins have the same alpha.
+A fitted background cannot go below 0, and is 0 where no OFF count was seen, which is a bias.
+A group that ends with the bin that completes a number of OFF counts has no such bias. A Gaussian
+estimate B with the error sigma is worth (B / sigma)^2 OFF counts.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any, Self
 
 import numpy as np
 
 from gammalike.instrument.bins import Bins
-from gammalike.numerics.arrays import Array
+from gammalike.numerics.arrays import Array, Mask
+from gammalike.stats.kernels import TINY
 
 SPARSE_MIN_OFF = 3
-"""OFF counts per group, from which WSTAT is unbiased."""
+"""OFF counts per group, from which the signal is unbiased."""
 AMPLE_OFF = 20
 """OFF counts per group, from which the noise of its background widens the TS by under 5 %."""
 HIDDEN_SHARE = 0.02
@@ -30,46 +32,157 @@ LIKE_ALPHA = 1.25
 _SLIGHT_BACKGROUND = 1.0  # counts; an empty bin or two at the end of a spectrum hide less
 _FEWEST_AMPLE_GROUPS = 4  # with fewer groups, their noise hardly widens the TS
 
+IsComplete = Callable[[int, float, float, float], bool]
+"""Whether a group ends with a bin, given its worth in OFF counts, its variance and ON counts."""
 
-class Channels(NamedTuple):
-    """ON/OFF bins, with what says which of them are neighbours.
+
+@dataclass(frozen=True, eq=False)
+class Channels:
+    """Bins with the background ``alpha * measured``, where ``measured`` are OFF counts.
 
     Bins with the same ``place`` and ``shape_id`` hold the same signal, up to the exposure. A
     negative id is the same as no other.
     """
 
     n_on: Array
-    n_off: Array
+    measured: Array
     alpha: Array
     place: Array
     shape_id: Any
 
-    @classmethod
-    def joined(cls, parts: Sequence[Channels]) -> Channels:
-        """Return the bins of all."""
-        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+    @staticmethod
+    def joined(parts: Sequence[Channels]) -> Channels:
+        """Return the bins of all, which are of one kind."""
+        columns = zip(*(vars(part).values() for part in parts), strict=True)
+        return type(parts[0])(*map(np.concatenate, columns))
 
-    def take(self, index: Any) -> Channels:
+    def take(self, index: Any) -> Self:
         """Return some bins."""
-        return Channels(*(column[index] for column in self))
+        return type(self)(*(column[index] for column in vars(self).values()))
+
+    @property
+    def moments(self) -> tuple[Array, Array]:
+        """An estimate of the background and its variance, in a unit in which neighbours add up."""
+        return self.measured, self.measured
+
+    @property
+    def unit(self) -> Array:
+        """That unit, in ON counts."""
+        return self.alpha
+
+    @property
+    def worth(self) -> Array:
+        """The OFF counts that would measure each background as well."""
+        return self.measured
+
+    @staticmethod
+    def may_hide(n_on: Array, measured: Array, alpha: Array) -> Mask:
+        """Return the bins in which the fitted background may rest on its bound of 0."""
+        return np.asarray(measured == 0)
+
+    @staticmethod
+    def unseen(variance: float) -> float:
+        """Return the most background, in that unit, that a group too sparse to end may hold."""
+        return SPARSE_MIN_OFF
+
+    def hidden(self) -> float:
+        """Return the ON background in bins without OFF counts, as their neighbours measure it."""
+        if self.measured.all():
+            return 0.0
+        order, blocks = _in_blocks(self)
+        own = self.take(order)
+        starts = _starts(own, blocks, lambda k, worth, *_: worth >= SPARSE_MIN_OFF)
+        sizes = np.diff(starts, append=len(order))
+        per_bin = np.repeat((np.add.reduceat(own.measured, starts) + 1) / sizes, sizes)
+        return float(np.sum(per_bin * own.alpha, where=own.measured == 0))
+
+    def weights(self, groups: Bins) -> Array:
+        """Return the weights of the bins' alphas in that of their group: here, their OFF counts."""
+        total = groups.merge(self.measured)[groups.labels()]
+        equal = 1 / groups.sizes()[groups.labels()]
+        return np.asarray(np.divide(self.measured, total, out=equal, where=total > 0))
+
+    def merge(self, groups: Bins, measured: Array) -> Array:
+        """Return the groups' measurements, from any of these bins."""
+        return groups.merge(measured)
+
+    def shares(self, groups: Bins) -> tuple[Array, Array]:
+        """Return each bin's share of its group's background, and of its measurement."""
+        equal = 1 / groups.sizes()[groups.labels()]
+        return equal, equal
+
+    def in_groups(self, groups: Bins) -> tuple[Array, Array, Array]:
+        """Return the ON counts, the measurement and the alpha of each group."""
+        if groups.starts is None:
+            return self.n_on, self.measured, np.ascontiguousarray(self.alpha)
+        alpha = groups.merge(self.alpha * self.weights(groups))
+        return groups.merge(self.n_on), self.merge(groups, self.measured), alpha
 
 
-def grouped_by_row(bins: Bins, n_off: Array, min_off: float) -> Bins:
+class GaussianChannels(Channels):
+    """The same for a Gaussian estimate ``measured``, in units of its error ``alpha``."""
+
+    @property
+    def moments(self) -> tuple[Array, Array]:
+        """The estimate and its variance."""
+        return self.alpha * self.measured, self.alpha**2
+
+    @property
+    def unit(self) -> Array:
+        """ON counts."""
+        return np.ones(len(self.alpha))
+
+    @property
+    def worth(self) -> Array:
+        """Infinite for a background that is known."""
+        return np.where(self.alpha > 0, self.measured * np.abs(self.measured), np.inf)
+
+    @staticmethod
+    def may_hide(n_on: Array, measured: Array, alpha: Array) -> Mask:
+        """Return the bins in which the fitted background may rest on its bound of 0."""
+        return np.asarray(measured < alpha * (n_on == 0))
+
+    @staticmethod
+    def unseen(variance: float) -> float:
+        """Return the estimate that would be worth `SPARSE_MIN_OFF` counts."""
+        return float((SPARSE_MIN_OFF * variance) ** 0.5)
+
+    def hidden(self) -> float:
+        """Return by how much the bound holds the backgrounds up. No count pulls one down by σ²."""
+        return float(self.alpha @ np.maximum(self.alpha * (self.n_on == 0) - self.measured, 0.0))
+
+    def weights(self, groups: Bins) -> Array:
+        """Return the errors over that of their group, so that they add in quadrature."""
+        errors = np.sqrt(groups.merge(self.alpha**2))[groups.labels()]
+        return np.asarray(self.alpha / (errors + TINY))
+
+    def merge(self, groups: Bins, measured: Array) -> Array:
+        """Return the groups' estimates in their own errors."""
+        return groups.merge(measured * self.weights(groups))
+
+    def shares(self, groups: Bins) -> tuple[Array, Array]:
+        """Return shares of the background in proportion to the variances."""
+        weights = self.weights(groups)
+        return weights**2, weights
+
+
+def grouped_by_row(bins: Bins, channels: Channels, min_off: float) -> Bins:
     """Merge neighbours along the last axis, until each group has ``min_off`` OFF counts."""
     row = bins.kept() // (bins.shape[-1] if bins.shape else 1)
-    starts = _starts(_reach(n_off, min_off), np.flatnonzero(np.diff(row)) + 1)
+    blocks = np.flatnonzero(np.diff(row)) + 1
+    starts = _starts(channels, blocks, lambda k, worth, *_: worth >= min_off)
     return bins if len(starts) == len(row) else Bins(bins.shape, bins.index, starts)
 
 
 def is_sparse(channels: Channels) -> bool:
-    """Whether the bins without OFF counts would bias the fit.
+    """Whether the bins that measure no background would bias the fit.
 
     A hard signal over a steep background is measured in the bins with few OFF counts, so those are
     also judged on their own, however many counts the others have.
     """
     in_all = _harmless(channels.n_on.sum())
-    in_clean_bins = _harmless(channels.n_on[channels.n_off < AMPLE_OFF].sum())
-    return bool(hidden_background(channels) > min(in_all, max(in_clean_bins, _SLIGHT_BACKGROUND)))
+    in_clean_bins = _harmless(channels.n_on[channels.worth < AMPLE_OFF].sum())
+    return bool(channels.hidden() > min(in_all, max(in_clean_bins, _SLIGHT_BACKGROUND)))
 
 
 def _harmless(n_on: float) -> float:
@@ -81,25 +194,12 @@ def grouped_if_sparse(bins: Bins, channels: Channels) -> Bins:
     """Merge neighbours of like alpha, if they are sparse."""
     if not is_sparse(channels):
         return bins
-    order, block_starts = _in_blocks(channels)
-    starts = _starts(_group_ends(channels.take(order)), block_starts)
+    order, blocks = _in_blocks(channels)
+    channels = channels.take(order)
+    starts = _starts(channels, blocks, _completeness(channels))
     if len(starts) == len(order):
         return bins
     return Bins(bins.shape, bins.index, starts, order if np.any(np.diff(order) < 0) else None)
-
-
-def group_alpha(groups: Bins, n_off: Array, alpha: Array) -> Array:
-    """Return each group's alpha, weighted so that its estimated background is unchanged."""
-    if groups.starts is None:
-        return np.ascontiguousarray(alpha)
-    return groups.merge(alpha * alpha_weights(groups, n_off))
-
-
-def alpha_weights(groups: Bins, n_off: Array) -> Array:
-    """Return each bin's share of its group's OFF counts; an equal one if there are none."""
-    labels = groups.labels()
-    total = groups.merge(n_off)[labels]
-    return np.asarray(np.divide(n_off, total, out=1 / groups.sizes()[labels], where=total > 0))
 
 
 def _in_blocks(channels: Channels) -> tuple[Any, Any]:
@@ -108,68 +208,51 @@ def _in_blocks(channels: Channels) -> tuple[Any, Any]:
     A block holds bins of like alpha, in the order of their places. A bin with ample OFF counts is
     a block of its own, since it would swamp the clean bins of another instrument.
     """
-    ranked = np.unique(channels.alpha)
+    ranked = np.unique(channels.unit)
     lowest = [ranked[0]]
     while (k := np.searchsorted(ranked, LIKE_ALPHA * lowest[-1], side="right")) < len(ranked):
         lowest.append(ranked[k])
-    block = np.searchsorted(lowest, channels.alpha, side="right")
-    is_ample = channels.n_off >= AMPLE_OFF
+    block = np.searchsorted(lowest, channels.unit, side="right")
+    is_ample = channels.worth >= AMPLE_OFF
     block[is_ample] = len(lowest) + 1 + np.arange(is_ample.sum())
     order = np.lexsort((channels.shape_id, channels.place, block))
     return order, np.flatnonzero(np.diff(block[order])) + 1
 
 
-def _group_ends(channels: Channels) -> Any:
-    """Return, for a group that starts at each bin, the index after its last."""
-    size = len(channels.n_off)
-    ends = np.minimum(
-        _reach(channels.n_off, SPARSE_MIN_OFF),
-        _reach(channels.n_on / _outshining(channels.alpha), 1),
-    )
-    # Among bins that hold the same signal nothing is lost, so the group goes on there.
+def _completeness(channels: Channels) -> IsComplete:
+    """Return the rule by which a group of these bins ends."""
     is_alike = (np.diff(channels.place) == 0) & (np.diff(channels.shape_id) == 0)
-    stops = np.r_[np.flatnonzero(~is_alike | (channels.shape_id[1:] < 0)) + 1, size, size + 1]
-    alike_until = stops[np.searchsorted(stops, np.minimum(ends, size + 1))]
-    ample = np.clip(channels.n_off.sum() / _FEWEST_AMPLE_GROUPS, SPARSE_MIN_OFF, AMPLE_OFF)
-    return np.maximum(ends, np.minimum(alike_until, _reach(channels.n_off, ample)))
+    is_like_next = [*(is_alike & (channels.shape_id[1:] >= 0)).tolist(), False]
+    estimate, variance = map(np.sum, channels.moments)
+    ample = np.clip(_worth(estimate, variance) / _FEWEST_AMPLE_GROUPS, SPARSE_MIN_OFF, AMPLE_OFF)
+    units = channels.unit.tolist()
+
+    def is_complete(k: int, worth: float, variance: float, n_on: float) -> bool:
+        if is_like_next[k]:  # merging loses nothing here
+            return bool(worth >= ample)
+        # A line dwarfs the background. The 3 keeps a chance count or two from passing for one.
+        return worth >= SPARSE_MIN_OFF or n_on >= 4 * units[k] * channels.unseen(variance) + 3
+
+    return is_complete
 
 
-def _outshining(alpha: Array) -> Array:
-    """Return the ON counts that end a group, as they dwarf the background that it could hide.
-
-    That background is below ``alpha * SPARSE_MIN_OFF``. The counts must reach four times as much,
-    and three more, so that a chance count or two at small alpha end no group.
-    """
-    return 4 * alpha * SPARSE_MIN_OFF + 3
+def _worth(estimate: float, variance: float) -> float:
+    return abs(estimate) * (estimate / variance) if variance else 0.0
 
 
-def hidden_background(channels: Channels) -> float:
-    """Return the ON background in bins without OFF counts, as their neighbours measure it."""
-    if channels.n_off.all():
-        return 0.0
-    order, block_starts = _in_blocks(channels)
-    channels = channels.take(order)
-    starts = _starts(_reach(channels.n_off, SPARSE_MIN_OFF), block_starts)
-    sizes = np.diff(starts, append=len(channels.n_off))
-    per_bin = np.repeat((np.add.reduceat(channels.n_off, starts) + 1) / sizes, sizes)
-    return float(np.sum(per_bin * channels.alpha, where=channels.n_off == 0))
-
-
-def _starts(ends: Any, block_starts: Any) -> Any:
+def _starts(channels: Channels, blocks: Any, is_complete: IsComplete) -> Any:
     """Return where each group starts. A short remainder of a block joins the group before it."""
-    following = ends.tolist()
-    edges = [0, *block_starts.tolist(), len(following) - 1]
+    estimates, variances, counts = (a.tolist() for a in (*channels.moments, channels.n_on))
     starts = []
-    for first, stop in pairwise(edges):
-        starts.append(first)
-        start = following[first]
-        while start < stop and following[start] <= stop:
-            starts.append(start)
-            start = following[start]
+    for first, stop in pairwise([0, *blocks.tolist(), len(counts)]):
+        ends = []
+        estimate = variance = n_on = 0.0
+        for k in range(first, stop):
+            estimate += estimates[k]
+            variance += variances[k]
+            n_on += counts[k]
+            if is_complete(k, _worth(estimate, variance), variance, n_on):
+                ends.append(k + 1)
+                estimate = variance = n_on = 0.0
+        starts += [first, *ends[:-1]]
     return np.array(starts)
-
-
-def _reach(values: Array, total: float) -> Any:
-    """Return for each start the index after which the values have added up to a total."""
-    before = np.r_[0, np.cumsum(values)]
-    return np.maximum(np.searchsorted(before, before + total), np.arange(len(before)) + 1)

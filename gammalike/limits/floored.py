@@ -1,15 +1,18 @@
 """The bounded profile likelihood, with a floor on the signal counts that can be excluded.
 
-A signal of s counts gives none at all with the chance exp(-s). So no counting experiment can
-exclude fewer than -ln(tail) counts, though a measurement of another kind can.
+A signal of s counts gives none at all with the chance exp(-s). So fewer than -ln(tail) counts could
+be excluded only by a deficit of background, and by convention they are not. A measurement of
+another kind may still exclude them.
 """
+
+from typing import Any
 
 import numpy as np
 
 from gammalike.fitting.likelihood import Likelihood
 from gammalike.inputs.checks import Numbers
 from gammalike.limits.bounded import Bounded
-from gammalike.limits.method import End, OneBin
+from gammalike.limits.method import End, OneBin, signed_root
 from gammalike.stats.significance import Level
 
 _AT_FLOOR = 1e-3  # counts
@@ -35,15 +38,7 @@ class Floored(Bounded):
     def end(self, likelihood: Likelihood, level: Level, side: int, outermost: bool) -> End:
         """Return the end, and whether the floor set it."""
         value = super().end(likelihood, level, side, outermost).value
-        if side != likelihood.growth:
-            return End(value)
-        finite = np.where(np.isinf(value), likelihood.best, value)[()]
-        gap = abs(likelihood.signal_counts(finite) - level.floor)
-        is_low = (gap < _AT_FLOOR) & (finite == value)
-        if not np.any(is_low):
-            return End(value)
-        low = np.where(is_low, value, np.nan)[()]
-        return End(value, super().excess(likelihood, level, side, low) > _RAISED)
+        return End(value, is_floored(likelihood, level, side, value))
 
     def one_bin_end(self, experiment: OneBin, level: Level, side: int) -> End:
         """Return the end in closed form."""
@@ -52,3 +47,14 @@ class Floored(Bounded):
             return plain
         floor = level.floor / experiment.counts_per_signal
         return End(np.maximum(plain.value, floor), plain.value < floor)
+
+
+def is_floored(likelihood: Likelihood, level: Level, side: int, end: Numbers) -> Any:
+    """Whether an end lies on the floor, and the plain rule would exclude it."""
+    if side != likelihood.growth:
+        return False
+    finite = np.where(np.isinf(end), likelihood.best, end)[()]
+    is_low = (abs(likelihood.signal_counts(finite) - level.floor) < _AT_FLOOR) & (finite == end)
+    if not np.any(is_low):
+        return False
+    return signed_root(likelihood, side, np.where(is_low, end, np.nan)[()]) - level.z > _RAISED

@@ -87,6 +87,10 @@ class Method:
     bounds_from_above_only: ClassVar[bool] = False
     changes_counts: ClassVar[bool] = False
 
+    def name_for(self, likelihood: Likelihood) -> str:
+        """Return the name of the method that this one amounts to for some data."""
+        return self.name
+
     def check_side(self, side: int) -> None:
         """Raise if the method has no end on one side of a growing signal."""
         if self.bounds_from_above_only and side < 0:

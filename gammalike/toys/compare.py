@@ -112,7 +112,7 @@ def compare(
     return finish(
         _summary,
         run([contest], chunk, n, rng, n_jobs),
-        (*fit.relocation, *null.relocation),
+        tuple(dict.fromkeys(fit.caveats + null.caveats)),
         observed=observed,
         delta_aic=observed - 2 * (fit.nfit - null.nfit),
         rivals=np.ravel([analysis.experiment.fingerprint() for analysis in analyses]),

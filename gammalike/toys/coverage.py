@@ -132,7 +132,7 @@ def run_coverage(
         own_ends = np.array(ends_of(stated, kind), float)
         judge = _ByStatement(method, kind)
     else:
-        fit, judge = _judge_of(fit, name, method_called(method), chosen, kind)
+        fit, judge, method = _judge_of(fit, name, method_called(method), chosen, kind)
     for truth in truths:
         fit.objective.check_range({i: truth}, "truths")
     ratios = [from_lowest(fit, partial(_ratio_at, name, truth)) for truth in truths.tolist()]
@@ -156,15 +156,17 @@ def run_coverage(
 
 def _judge_of(
     fit: Fit, name: str, method: Method, chosen: Level, kind: str
-) -> tuple[Fit, _ByExcess | _ByStatement]:
-    """Return the fit within a method's bounds, and what decides whether the method covers."""
+) -> tuple[Fit, _ByExcess | _ByStatement, str]:
+    """Return the fit within a method's bounds, what decides whether that covers, and its name."""
     question = Question.of(fit, name, method, is_upper_limit=kind == "upper")
     if not method.has_excess:
-        return question.fit, _by_statement(question.fit, name, method, chosen, kind)
-    growth = question.quantity.likelihood(question.fit).growth
+        return question.fit, _by_statement(question.fit, name, method, chosen, kind), method.name
+    likelihood = question.quantity.likelihood(question.fit)
     for side in _SIDES[kind]:
-        method.check_side(side * growth)
-    return question.fit, _ByExcess(method, chosen, kind, question.quantity.amplitude is not None)
+        method.check_side(side * likelihood.growth)
+    judge = _ByExcess(method, chosen, kind, question.quantity.amplitude is not None)
+    with question.fit.objective.in_use():
+        return question.fit, judge, method.name_for(likelihood)
 
 
 def _by_statement(fit: Fit, name: str, method: Method, chosen: Level, kind: str) -> _ByStatement:

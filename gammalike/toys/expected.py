@@ -148,10 +148,11 @@ def expected_limits(
     return finish(
         _summary,
         run([task], chunk, n, rng, n_jobs),
+        question.fit.caveats,
         name=observed.name,
         observed=observed.value,
         cl=chosen.cl,
-        method=method,
+        method=observed.method,
         redraw=bool(redraw),
         cost=experiment.fingerprint(),
     )

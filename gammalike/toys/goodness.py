@@ -85,7 +85,8 @@ def goodness_of_fit(
     method : {"auto", "chi2", "toys", "distribution", "binned"}
         For binned data, "auto" is the chi-square law where that holds, and otherwise "toys". For
         events it is "distribution", the Anderson-Darling statistic of each coordinate, calibrated
-        by refitted toys. "binned" takes CSTAT in equally likely bins in its place.
+        by refitted toys. "binned" takes CSTAT in equally likely bins in its place. "chi2" takes
+        any cost with ``ndata``, your own too.
     n : int, optional
         The number of toys: by default 2000, or 300 if they are fitted one by one, as events in
         several dimensions are. More than 1e9 are refused.
@@ -110,10 +111,10 @@ def goodness_of_fit(
     n = None if n is None else toy_count(n)
     fit = as_fit(fit)
     checks.choice(method, "method", ("auto", *_NAMES))
-    total = fit.objective.total()
-    events = any(isinstance(term, EventCost) for term in total)
-    if not events and terms_of(total) is None:
-        redraw(total, fit.point.x.tolist(), None)  # refuses by name what has no law
+    terms = [term for term, _ in fit.objective.split(fit.point.x)]
+    events = any(isinstance(term, EventCost) for term in terms)
+    if not events and method != "chi2" and terms_of(fit.objective.total()) is None:
+        redraw(fit.objective.total(), fit.point.x.tolist(), None)  # names what has no law
     method = _chosen(fit, method, events)
     if method == "chi2":
         return _by_chi2(fit)
@@ -123,7 +124,7 @@ def goodness_of_fit(
     if loose:
         experiment = Experiment(fit.objective.fixing(loose), fit.point)
     analysis = Analysis(experiment, fit.bank, experiment.objective.shapes if fit.search else ())
-    lists = [own for term in total if isinstance(term, EventCost) for own in term.event_lists()]
+    lists = [own for term in terms if isinstance(term, EventCost) for own in term.event_lists()]
     if any(own.domain.dimensions > 1 for own in lists):  # nodes keep the order along one axis only
         experiment.use(None)
     if n is None:
@@ -135,7 +136,13 @@ def goodness_of_fit(
     statistic = observed if events else fit.point.value
     ndof = np.nan if events else float(_ndof(fit))
     return finish(
-        _summary, done, notes, observed=observed, statistic=statistic, ndof=ndof, method=method
+        _summary,
+        done,
+        [*fit.caveats, *notes],
+        observed=observed,
+        statistic=statistic,
+        ndof=ndof,
+        method=method,
     )
 
 
@@ -152,6 +159,7 @@ def _by_chi2(fit: Fit) -> GoodnessOfFit:
         method="chi2",
         n=0,
         failed=0,
+        notes=fit.caveats,
     )
 
 
@@ -160,6 +168,8 @@ def _chosen(fit: Fit, method: str, events: bool) -> str:
         checks.choice(method, "for events, method", ("auto", "distribution", "binned"))
         return "distribution" if method == "auto" else method
     checks.choice(method, "for binned data, method", ("auto", "chi2", "toys"))
+    if np.isnan(_ndof(fit)):
+        raise ValueError("the cost must give its number of data points as the attribute ndata")
     if not 0 < _ndof(fit) < np.inf:
         raise ValueError(
             f"the fit has {_ndof(fit):g} degrees of freedom, so its goodness cannot be tested"
@@ -194,7 +204,9 @@ def are_common(rarity: Array, dof: float) -> bool:
 
 def _ndof(fit: Fit) -> float:
     """Return the degrees of freedom. iminuit also counts ignored bins, and a fixed total."""
-    adapted = [term for term in fit.objective.total() if isinstance(term, BinnedAdapter)]
+    adapted = [
+        term for term, _ in fit.objective.split(fit.point.x) if isinstance(term, BinnedAdapter)
+    ]
     return fit.ndof - sum(term.ndata - term.independent_data for term in adapted)
 
 

@@ -97,7 +97,7 @@ def interval(
             best=best.values[name],
             cl=chosen.cl,
             method="feldman-cousins by toys",
-            notes=(*best.relocation, *question.notes, *belt.notes(lower, upper)),
+            notes=(*best.caveats, *question.notes, *belt.notes(lower, upper)),
         )
 
     return from_lowest(question.fit, construct)

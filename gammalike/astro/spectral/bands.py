@@ -12,7 +12,7 @@ import numpy as np
 
 from gammalike.astro.runs import Run, distinct
 from gammalike.astro.slices import Channels, Cut, efficiency_of
-from gammalike.cost.onoff import OnOff
+from gammalike.cost.profiled import Profiled
 from gammalike.fitting.result import Fit
 from gammalike.instrument import grouping
 from gammalike.numerics.arrays import Array
@@ -111,7 +111,7 @@ class Band:
         for number, members in enumerate(alike.values()):
             cuts = [self.parts[k] for k in members]
             run, _ = cuts[0]
-            options = {"min_off": self._min_off(run)} if isinstance(run.cost, OnOff) else {}
+            options = {"min_off": self._min_off(run)} if isinstance(run.cost, Profiled) else {}
             channels = Channels.of(cuts, [self.signals[k] for k in members], **options)
             efficiency = efficiency_of(fit, cuts, factors, f"factor {number}")
             found.append((channels.uncertain_by(efficiency, run), cuts))
@@ -119,7 +119,7 @@ class Band:
 
     def _min_off(self, run: Run) -> Any:
         """Merge if the whole fit did, or if the band alone would be clearly biased."""
-        if not isinstance(run.cost, OnOff):
+        if not isinstance(run.cost, Profiled):
             return None
         if run.cost.min_off != "auto":
             return run.cost.min_off
@@ -130,11 +130,12 @@ class Band:
         if self.parts[0][0].merges_bins:
             return True
         parts = [(run.cost, keep[run.used]) for run, keep in self.parts]
-        channels = grouping.Channels.joined(
-            [cost.channels().take(keep) for cost, keep in parts if isinstance(cost, OnOff)]
-        )
-        hidden = grouping.hidden_background(channels)
-        return bool(hidden > _CLEAR_BIAS * np.sqrt(channels.n_on.sum() + 1))
+        by_kind: dict[type, list[grouping.Channels]] = {}
+        for cost, keep in parts:
+            if isinstance(cost, Profiled):
+                by_kind.setdefault(type(cost), []).append(cost.channels().take(keep))
+        joined = map(grouping.Channels.joined, by_kind.values())
+        return any(own.hidden() > _CLEAR_BIAS * np.sqrt(own.n_on.sum() + 1) for own in joined)
 
 
 def assumed_notes(bands: Sequence[Band], index: float) -> list[str]:
@@ -167,7 +168,7 @@ def expected_edges(runs: Sequence[Run], min_sigma: float) -> Array:
 
 def _expected_ts(run: Run) -> Array:
     """Return the TS of each used channel's Asimov counts."""
-    options = {"min_off": 0} if isinstance(run.cost, OnOff) else {}
+    options = {"min_off": 0} if isinstance(run.cost, Profiled) else {}
     channels = Channels.of([(run, run.used)], [run.signal[run.used]], **options)
     channels.options["background_scale"] = run.setting.values["background_scale"]
     term = channels.cost().term()

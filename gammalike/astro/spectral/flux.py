@@ -9,12 +9,12 @@ from numpy.typing import ArrayLike
 
 from gammalike.astro.spectral.flux_ends import (
     Ends,
+    as_a_flux,
     ends_along,
     ends_of,
     lower_end_of,
     may_diverge,
     symmetric_error,
-    with_index_limited,
 )
 from gammalike.fitting.fit import as_fit
 from gammalike.fitting.objective import FitError
@@ -79,7 +79,7 @@ class IntegralFlux(Propagated):
     error : float
         Its linearly propagated error. That is NaN if it does not describe the interval.
     limit, profile_limit : float
-        Its one-sided upper limit at ``cl``, and that without the correction of ``limit_method``.
+        Its one-sided upper limit at ``cl``, and the plain one beside a corrected limit.
     is_energy_flux : bool
         Whether the spectrum was weighted by the energy.
     """
@@ -101,7 +101,7 @@ class IntegralFlux(Propagated):
         rows = [(name, getattr(self, name)) for name in names]
         rows.append((f"{percent(self.cl)} limit, {self.limit_method}", self.limit))
         if self.limit_method == "corrected":
-            rows.append((f"{percent(self.cl)} limit, profile", self.profile_limit))
+            rows.append((f"{percent(self.cl)} limit, bounded", self.profile_limit))
         return rows
 
 
@@ -138,7 +138,7 @@ def flux_band(
     fit = as_fit(fit)
     energy = checks.array(energy, "energy", unit=fit.objective.unit).flatten()
     flux = spectral_model(fit, model)
-    fit, assumed = with_index_limited(fit, flux) if samples is None else (fit, ())
+    fit, assumed = as_a_flux(fit, flux) if samples is None else (fit, ())
     best = flux(energy, fit.point.x)
     checks.array(best, "the flux at the best fit")
 
@@ -263,7 +263,7 @@ def _moment(
     ends = checks.edges([low, high], "(low, high)", fit.objective.unit, checks.NUMBER)
     domain = Domain(ends[None], np.empty(0))
     flux = spectral_model(fit, model)
-    fit, assumed = with_index_limited(fit, flux)
+    fit, assumed = as_a_flux(fit, flux)
 
     def integral(values: Any) -> float:
         return float(domain.integral(lambda e, x: e**power * flux(e, np.array(x)), list(values)))
@@ -282,7 +282,7 @@ def _moment(
     error, notes = symmetric_error(value, np.linalg.norm(deviations), allowed)
     try:
         found = upper_limit(fit, the_integral, cl, method)
-        limit = found.value
+        limit, method = found.value, found.method
         plain = found.value if found.profile is None else found.profile
     except (ValueError, FitError) as refusal:
         is_endless = may_diverge(fit, the_integral, level(cl, None, 1).z)

@@ -14,6 +14,7 @@ from gammalike.fitting.objective import FitError
 from gammalike.fitting.result import Fit
 from gammalike.fitting.steps import guessed
 from gammalike.inference.limits import interval, lower_limit, upper_limit
+from gammalike.inference.quantities import within
 from gammalike.numerics.arrays import Array, moved
 
 _FIRST_PARTS = 2  # of a band, each of which is halved at least once
@@ -40,7 +41,31 @@ class Ends(NamedTuple):
     notes: tuple[str, ...] = ()
 
 
-def with_index_limited(fit: Fit, flux: Spectrum) -> tuple[Fit, tuple[str, ...]]:
+def as_a_flux(fit: Fit, flux: Spectrum) -> tuple[Fit, tuple[str, ...]]:
+    """Return the fit with the bounds that the interval of a flux needs, and notes."""
+    bounded = _not_negative(fit, flux)
+    limited, notes = _with_index_limited(bounded, flux)
+    if not np.array_equal(bounded.point.x, fit.point.x):
+        notes += ("the fitted flux is negative, so it was bounded at 0",)
+    return limited, (*fit.caveats, *notes)
+
+
+@np.errstate(all="ignore")
+def _not_negative(fit: Fit, flux: Spectrum) -> Fit:
+    """Bound an amplitude at 0 if the flux is proportional to it, whatever the cost."""
+    objective, x = fit.objective, fit.generic.x
+    for i in objective.free_positions:
+        if objective.roles[i].is_linear and objective.lower[i] < 0 < objective.upper[i]:
+            energy = np.array(
+                [sum(span) / 2 for span in objective.spans(i)[:1] if span[1] < np.inf] or [1.0]
+            )
+            without, with_it = (flux(energy, moved(x, i, value)) for value in (0.0, abs(x[i])))
+            if np.all((without == 0) & (with_it > 0)):
+                objective = objective.limiting(i, 0.0, objective.upper[i])
+    return within(fit, objective)
+
+
+def _with_index_limited(fit: Fit, flux: Spectrum) -> tuple[Fit, tuple[str, ...]]:
     """Return the fit with a range for the free index of an undetected source, and say so.
 
     Without a signal the index has no effect, so it would run off in the profile.
@@ -91,7 +116,11 @@ def ends_of(fit: Fit, flux: Callable[[Any], Any]) -> Ends:
         found = interval(fit, flux)
     except (ValueError, FitError) as refusal:
         return Ends(np.nan, np.nan, (f"there is no interval: {refusal}",))
-    return Ends(found.lower, found.upper, tuple(n for n in found.notes if "minimum" in n))
+    return Ends(
+        found.lower,
+        found.upper,
+        tuple(n for n in found.notes if "minimum" in n and n not in fit.caveats),
+    )
 
 
 def may_diverge(fit: Fit, integral: Callable[[Any], float], sigma: float) -> bool:

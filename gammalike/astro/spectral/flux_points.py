@@ -47,7 +47,7 @@ class FluxPoints(Columnar):
         The differential flux at ``energy``, with its lower and upper 1 sigma errors. The lower one
         ends at zero flux.
     flux_limit, profile_limit : array
-        Its one-sided upper limit at ``cl``, and that without the correction of the method.
+        Its one-sided upper limit at ``cl``, and the plain one beside a corrected limit.
     ts, is_limit : array
         The band's TS against no signal, and whether that is below the threshold.
     norm : array
@@ -120,7 +120,7 @@ class FluxPoints(Columnar):
             return "no data"
         if not self.is_limit[k]:
             return f"{self.flux[k]:.4g} -{self.flux_errn[k]:.2g} +{self.flux_errp[k]:.2g}"
-        plain = f" (profile {self.profile_limit[k]:.4g})" if self.method == "corrected" else ""
+        plain = f" (bounded {self.profile_limit[k]:.4g})" if self.method == "corrected" else ""
         return f"< {self.flux_limit[k]:.4g}{plain}"
 
 

@@ -196,7 +196,9 @@ class _Total(NamedTuple):
         """Return the cost of the counts that are expected for a signal."""
         counts = self.scaled_background + norm * self.signal
         if self.alpha is None:
-            return PGStat(counts, self.background, self.variance**0.5, background_scale=self.scale)
+            return PGStat(
+                counts, self.background, self.variance**0.5, background_scale=self.scale, min_off=0
+            )
         n_off = self.background / self.alpha
         return OnOff(counts, n_off, self.alpha, background_scale=self.scale, min_off=0)
 

@@ -32,7 +32,7 @@ from gammalike.astro.timing.variability import (
     excess_variance,
     read_time,
 )
-from gammalike.cost.onoff import OnOff
+from gammalike.cost.profiled import Profiled
 from gammalike.each.fits import Fits
 from gammalike.fitting.fit import as_fit
 from gammalike.fitting.fit import fit as minimum
@@ -192,7 +192,7 @@ class _Slices:
         found = []
         for k, (run, own) in enumerate(self._bins):
             cuts = [(run, run.used)]
-            options = {"min_off": run.cost.min_off} if isinstance(run.cost, OnOff) else {}
+            options = {"min_off": run.cost.min_off} if isinstance(run.cost, Profiled) else {}
             channels = Channels.of(cuts, [self._shape.counts(run)], **options)
             factors = FACTORS if is_for_limits else own
             efficiency = efficiency_of(self._fit, cuts, factors, f"factor {k}", is_for_limits)

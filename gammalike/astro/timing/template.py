@@ -179,6 +179,19 @@ class PulseTemplate(DataCost, EventCost):
         repeats = np.ones(len(self._used[0])) if self._repeats is None else self._repeats
         return [Term(EVENTS, (np.append(repeats, repeats.sum()),), self._at_photons)]
 
+    def shares(self, args: Args) -> Array:
+        """Return the normalised profile across the turn."""
+        return self.density(sample_points(self._used[0], _TURN), 1.0, args)
+
+    def at_events(self) -> Term:
+        """Return a count at each photon, with the density for its own weight."""
+        (events,) = self.event_lists()
+        repeats = np.ones(len(self._used[0])) if self._repeats is None else self._repeats
+        return Term(events.law, (repeats,), lambda args: (self.density(*self._used, args),))
+
+    def _counted_lists(self) -> tuple[Events]:
+        return self.event_lists()
+
     def _positive_profile(self, phases: Array, args: Args) -> Array:
         """A dip below 0 between two photons must not shrink the area, and so raise all others."""
         return np.maximum(self._profile(phases, args), 0.0)

@@ -11,7 +11,7 @@ import numpy as np
 from gammalike.astro.runs import FACTORS, Run, Setting, is_run, terms_of
 from gammalike.astro.spectrum import Spectrum, within
 from gammalike.cost.counts import Counts
-from gammalike.cost.onoff import OnOff
+from gammalike.cost.profiled import Profiled
 from gammalike.fitting.result import Fit
 from gammalike.inference.decorrelation import Placed
 from gammalike.numerics.arrays import Array, Mask
@@ -60,7 +60,7 @@ def time_bins(
             continue
         spectrum = replace(_as_on_off(spectrum) if is_mixed else spectrum, good=good)
         cost = spectrum.cost(_unused)
-        if isinstance(cost, OnOff) and isinstance(fitted, OnOff) and fitted.min_off != "auto":
+        if isinstance(cost, Profiled) and isinstance(fitted, Profiled) and fitted.min_off != "auto":
             cost = cost.changed(min_off=fitted.min_off)
         bins[k] = TimeBin(Run(cost, setting, part, objective, x), list(own))
     return bins
