@@ -69,7 +69,7 @@ class Likelihood(ProfileCurve):
 
         They are infinite if the quantity is no signal, or nothing is counted.
         """
-        if not self.is_counted:
+        if not (self.is_counted or self.has_events):
             return np.inf
         return self._out(self.signal.counts(self._amplitude_for(value)))
 

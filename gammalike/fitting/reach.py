@@ -34,7 +34,10 @@ def refuse_unreachable(objective: Objective, best: Point) -> None:
         # A fixed amplitude counts too, since the fit of a null hypothesis may well be poor.
         all_free, _ = probed(replace(objective, free=objective.lower < objective.upper), best.x)
         roles = Roles(all_free, None)
-        is_capped = objective.free & (best.x >= objective.upper)
+        # A count cost whose signal is at its bound says so in its fit.
+        is_capped = (
+            objective.free & (best.x >= objective.upper) & (not isinstance(piece.cost, Counts))
+        )
         if any(roles[i].adds_counts and not is_capped[i] for i in piece.at):
             continue
         cost = piece.cost

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gammalike.cost.event_laws import EVENTS, Coupled, EventLaw
+from gammalike.cost.event_laws import EVENTS, Coupled, EventLaw, Multinomial
 from gammalike.cost.events import with_total
 from gammalike.cost.simulation import redraw
 from gammalike.fitting.amounts import Amount
@@ -62,6 +62,9 @@ class Signal:
 
     def counts(self, amplitude: Any) -> Array:
         """Return the signal's counts at a value of its parameter."""
+        if self._role.is_share:
+            x = self._objective.clip(moved(self.x, self._i, np.nan_to_num(amplitude)))
+            return np.asarray(sum(self._counts_of_share(part, x) for part in self._shared_out))
         if self._role.amount is not None:
             return np.asarray(self._role.amount.of(amplitude) * self._counts_per_amount)
         return self._all_counts(moved(self.x, self._i, amplitude)) - self._counts_without
@@ -71,7 +74,9 @@ class Signal:
         there = moved(self.x, self._i, np.where(np.isnan(amplitude), self.x[self._i], amplitude))
         there = self._objective.clip(there)
         parts = [
-            part for part in self._parts if part.piece and self._counts_in(part, self.x) is None
+            part
+            for part in self._parts
+            if part.piece and part not in self._shared_out and self._counts_in(part, self.x) is None
         ]
         rises = (part.values(there[part.at]) - part.values(self.x[part.at]) for part in parts)
         return np.asarray(sum(rises, np.zeros(self.x.shape[1])))
@@ -158,6 +163,21 @@ class Signal:
             data, law.means(data, prediction)[0], prediction[-1] - without, law.counts_off
         )
 
+    @cached_property
+    def _shared_out(self) -> list[Part]:
+        """The parts with a fixed number of events, of which the signal has a share."""
+        parts = self._parts if self._role.is_share else []
+        return [part for part in parts if _shares_in(part, self.x[:, :1]) is not None]
+
+    def _counts_of_share(self, part: Part, x: Array) -> Array:
+        """Return -N ln(1 - share): the Poisson signal that is as likely to give no event."""
+        law, (counts, *_) = part.term.law, part.term.data
+        number = law.totals.sum() if isinstance(law, Multinomial) else counts[..., -1]
+        shares: Any = partial(_shares_in, part)
+        rest = self._without(shares, x)
+        left = np.where(rest > 0, shares(x) / rest, 1.0).min(axis=-1)
+        return np.asarray(-number * np.log(left.clip(0)))
+
     def _counts_of_others(self, part: Part, x: Array) -> Array:
         return self._without(lambda rows: part.predict(rows[part.at])[-1], x)
 
@@ -189,6 +209,17 @@ class Signal:
         if isinstance(law, EventLaw):
             return np.asarray(part.predict(own)[-1][..., -1])
         return np.array([np.sum(tried(signal, row, np.nan)) for row in own.T.tolist()])
+
+
+def _shares_in(part: Part, x: Array) -> Array | None:
+    """Return the normalised model across the data in each row, if their number is fixed."""
+    law, cost = part.term.law, part.piece and part.piece.cost
+    if isinstance(law, Multinomial):
+        return np.asarray(law.means(part.term.data, part.predict(x[part.at]))[0])
+    if not isinstance(law, EventLaw) or not cost:
+        return None
+    rows = [cost.shares(row) for row in x[part.at].T.tolist()]
+    return None if rows[0] is None else np.array(rows)
 
 
 def _as_events(places: Term, args: Args) -> Arrays:

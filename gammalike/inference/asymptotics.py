@@ -19,7 +19,7 @@ FEW_NOTE = (
 
 _FEW = 10  # counts, which Li and Ma ask for
 _SLIGHT = 1.05  # a smaller factor on the TS turns 5 % of false alarms into less than 5.5 %
-_SMALL_TS = 64  # up to which the factor is applied; it is derived for small signals
+_SMALL_TS = 64  # the factor is that of a small signal, so it is faded out from here to twice this
 
 
 def sober_ts(objective: Objective, null: Array, best: Array, ts: Array) -> Array:
@@ -34,7 +34,8 @@ def sober_ts(objective: Objective, null: Array, best: Array, ts: Array) -> Array
             signal = part.predict(best[part.at])[-1] - without[-1]
             terms.append(Residuals(signal, *law.residual_variance(data, without)))
     factor = dispersion(terms)
-    return np.where(factor > _SLIGHT, ts - (1 - 1 / factor) * np.minimum(ts, _SMALL_TS), ts)
+    widened = np.minimum(ts, 2 * _SMALL_TS - ts).clip(0)
+    return np.where(factor > _SLIGHT, ts - (1 - 1 / factor) * widened, ts)
 
 
 def rests_on_few(objective: Objective, null: Array, best: Array, ts: Array) -> Mask:

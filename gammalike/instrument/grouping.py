@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from gammalike.numerics.arrays import Array, Mask
 from gammalike.stats.kernels import TINY
 
 SPARSE_MIN_OFF = 3
-"""OFF counts per group, from which the signal is unbiased."""
+"""OFF counts per group, from which WSTAT is unbiased."""
 AMPLE_OFF = 20
 """OFF counts per group, from which the noise of its background widens the TS by under 5 %."""
 HIDDEN_SHARE = 0.02
@@ -49,6 +49,9 @@ class Channels:
     alpha: Array
     place: Array
     shape_id: Any
+
+    enough: ClassVar[int] = SPARSE_MIN_OFF
+    """The worth of a group, from which it has no bias."""
 
     @staticmethod
     def joined(parts: Sequence[Channels]) -> Channels:
@@ -81,20 +84,27 @@ class Channels:
         return np.asarray(measured == 0)
 
     @staticmethod
-    def unseen(variance: float) -> float:
-        """Return the most background, in that unit, that a group too sparse to end may hold."""
+    def unseen(variance: Any) -> Any:
+        """Return the background, in that unit, that is worth `SPARSE_MIN_OFF` counts."""
         return SPARSE_MIN_OFF
 
+    def doubt(self, sizes: Array) -> Array:
+        """Return how much more than its neighbours show a bin may hold: one count among them."""
+        return 1 / sizes
+
     def hidden(self) -> float:
-        """Return the ON background in bins without OFF counts, as their neighbours measure it."""
-        if self.measured.all():
+        """Return the background in the bins that may hide it, as their neighbours measure it."""
+        if not self.may_hide(self.n_on, self.measured, self.alpha).any():
             return 0.0
         order, blocks = _in_blocks(self)
         own = self.take(order)
         starts = _starts(own, blocks, lambda k, worth, *_: worth >= SPARSE_MIN_OFF)
         sizes = np.diff(starts, append=len(order))
-        per_bin = np.repeat((np.add.reduceat(own.measured, starts) + 1) / sizes, sizes)
-        return float(np.sum(per_bin * own.alpha, where=own.measured == 0))
+        shown = np.add.reduceat(own.moments[0], starts).clip(0) / sizes
+        per_bin = np.repeat(shown, sizes) + own.doubt(np.repeat(sizes, sizes))
+        return float(
+            np.sum(per_bin * own.unit, where=own.may_hide(own.n_on, own.measured, own.alpha))
+        )
 
     def weights(self, groups: Bins) -> Array:
         """Return the weights of the bins' alphas in that of their group: here, their OFF counts."""
@@ -122,6 +132,8 @@ class Channels:
 class GaussianChannels(Channels):
     """The same for a Gaussian estimate ``measured``, in units of its error ``alpha``."""
 
+    enough = 10  # 3 errors above 0, so that the bound is all but out of reach
+
     @property
     def moments(self) -> tuple[Array, Array]:
         """The estimate and its variance."""
@@ -139,17 +151,17 @@ class GaussianChannels(Channels):
 
     @staticmethod
     def may_hide(n_on: Array, measured: Array, alpha: Array) -> Mask:
-        """Return the bins in which the fitted background may rest on its bound of 0."""
-        return np.asarray(measured < alpha * (n_on == 0))
+        """Return the bins within an error of the bound. No count lowers the fit by a variance."""
+        return np.asarray((measured < 1 + alpha * (n_on == 0)) & (alpha > 0))
 
     @staticmethod
-    def unseen(variance: float) -> float:
-        """Return the estimate that would be worth `SPARSE_MIN_OFF` counts."""
-        return float((SPARSE_MIN_OFF * variance) ** 0.5)
+    def unseen(variance: Any) -> Any:
+        """Return the background that is worth `SPARSE_MIN_OFF` counts."""
+        return (SPARSE_MIN_OFF * variance) ** 0.5
 
-    def hidden(self) -> float:
-        """Return by how much the bound holds the backgrounds up. No count pulls one down by σ²."""
-        return float(self.alpha @ np.maximum(self.alpha * (self.n_on == 0) - self.measured, 0.0))
+    def doubt(self, sizes: Array) -> Array:
+        """Return each bin's own error."""
+        return self.alpha
 
     def weights(self, groups: Bins) -> Array:
         """Return the errors over that of their group, so that they add in quadrature."""
@@ -206,15 +218,16 @@ def _in_blocks(channels: Channels) -> tuple[Any, Any]:
     """Return the bins in the order of merging, and where each block that groups stay in starts.
 
     A block holds bins of like alpha, in the order of their places. A bin with ample OFF counts is
-    a block of its own, since it would swamp the clean bins of another instrument.
+    a block of its own, since it would swamp the clean bins of another instrument. So is a line.
     """
     ranked = np.unique(channels.unit)
     lowest = [ranked[0]]
     while (k := np.searchsorted(ranked, LIKE_ALPHA * lowest[-1], side="right")) < len(ranked):
         lowest.append(ranked[k])
     block = np.searchsorted(lowest, channels.unit, side="right")
-    is_ample = channels.worth >= AMPLE_OFF
-    block[is_ample] = len(lowest) + 1 + np.arange(is_ample.sum())
+    bright = _outshining(channels.unit * channels.unseen(channels.moments[1]))
+    is_alone = (channels.worth >= AMPLE_OFF) | (channels.n_on >= np.median(channels.n_on) + bright)
+    block[is_alone] = len(lowest) + 1 + np.arange(is_alone.sum())
     order = np.lexsort((channels.shape_id, channels.place, block))
     return order, np.flatnonzero(np.diff(block[order])) + 1
 
@@ -224,16 +237,20 @@ def _completeness(channels: Channels) -> IsComplete:
     is_alike = (np.diff(channels.place) == 0) & (np.diff(channels.shape_id) == 0)
     is_like_next = [*(is_alike & (channels.shape_id[1:] >= 0)).tolist(), False]
     estimate, variance = map(np.sum, channels.moments)
-    ample = np.clip(_worth(estimate, variance) / _FEWEST_AMPLE_GROUPS, SPARSE_MIN_OFF, AMPLE_OFF)
+    ample = np.clip(_worth(estimate, variance) / _FEWEST_AMPLE_GROUPS, channels.enough, AMPLE_OFF)
     units = channels.unit.tolist()
 
     def is_complete(k: int, worth: float, variance: float, n_on: float) -> bool:
         if is_like_next[k]:  # merging loses nothing here
             return bool(worth >= ample)
-        # A line dwarfs the background. The 3 keeps a chance count or two from passing for one.
-        return worth >= SPARSE_MIN_OFF or n_on >= 4 * units[k] * channels.unseen(variance) + 3
+        return worth >= channels.enough or n_on >= _outshining(units[k] * channels.unseen(variance))
 
     return is_complete
+
+
+def _outshining(background: Any) -> Any:
+    """Return the ON counts that dwarf a background, and are more than a chance count or two."""
+    return 4 * background + 3
 
 
 def _worth(estimate: float, variance: float) -> float:

@@ -40,7 +40,6 @@ def test_the_nodes_of_a_fixed_number_of_events_share_that_number():
     nodes = gl.Unbinned([0.2, 0.7], flat, (0, 1), extended=False).nodes([1])
     assert not nodes.law.counts_events
     assert nodes.predict([5])[0].sum() == pytest.approx(2)
-    assert gl.PulseTemplate([0.2], gl.wrapped_gaussian).nodes([0.3, 0.1]) is None
 
 
 def test_masks_of_on_and_off_events():

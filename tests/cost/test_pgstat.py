@@ -173,12 +173,43 @@ def test_data_can_be_assigned_and_masked():
     assert cost(40, 1) == fresh(40, 1)
 
 
-@pytest.mark.parametrize(("error", "is_biased"), [(0.1, False), (0.5, True)])
-def test_a_bias_in_sparse_bins_is_noted(error, is_biased):
+@pytest.mark.parametrize("error", [0.1, 0.5, 1.5])
+def test_many_faint_bins_are_not_biased(error):
     rng = np.random.default_rng(6)
-    cost = gl.PGStat(rng.poisson(1.0, 50_000), rng.normal(0.5, error, 50_000), error)
-    fit = gl.fit(cost, {"signal": 0.5})
-    assert (abs(fit.values[0] - 0.5) > 4 * fit.errors[0]) == bool(cost.notes) == is_biased
+    x = np.linspace(0.5, 1.5, 5000)
+    data = rng.poisson(0.5 * x + 0.5), rng.normal(0.5, error, 5000), error, x, lambda x, s: s * x
+    merged, plain = (gl.fit(gl.PGStat(*data, min_off=m), {"s": 0.5}) for m in ("auto", 0))
+    assert merged.values[0] == approx(0.5, abs=3 * merged.errors[0])
+    assert (abs(plain.values[0] - 0.5) > 4 * plain.errors[0]) == bool(merged.notes) == (error > 0.1)
+
+
+def test_a_group_adds_counts_estimates_and_variances():
+    cost = gl.PGStat([1, 0, 3], [0.5, -0.2, 0.9], [0.3, 0.4, 1.2], min_off=50)
+    assert cost(0.4) == approx(gl.PGStat(4, 1.2, 1.3)(1.2))
+    assert cost.prediction([0.4]).sum() == approx(gl.PGStat(4, 1.2, 1.3).prediction([1.2]))
+
+
+def test_sparse_runs_are_merged_across_their_sum():
+    rng = np.random.default_rng(2)
+    counts, estimates = rng.poisson(0.7, (100, 3)), rng.normal(0.5, 0.5, (100, 3))
+    total = sum(gl.PGStat(n, b, 0.5) for n, b in zip(counts, estimates, strict=True))
+    fit = gl.fit(total, {"signal": 0.5})
+    assert fit.values[0] == approx(counts.mean() - estimates.mean(), abs=0.3 * fit.errors[0])
+    again = gl.fit(gl.toys.simulate(total, fit.values, rng=1), {"signal": 0.5})
+    assert again.values[0] == approx(fit.values[0], abs=4 * fit.errors[0])
+
+
+def test_a_line_keeps_its_bins():
+    rng = np.random.default_rng(3)
+    x = np.arange(300.0)
+    cost = gl.PGStat(rng.poisson(0.5 + 25 * (x == 150)), rng.normal(0.5, 0.5, 300), 0.5, x, line)
+    fits = [gl.fit(cost.changed(min_off=m), {"height": 5}) for m in ("auto", 0)]
+    merged, plain = (gl.wilks(fit, {"height": 0}).significance for fit in fits)
+    assert cost.notes and merged > 0.7 * plain > 5
+
+
+def line(x, height):
+    return height * (x == 150)
 
 
 def test_flux_points_are_those_of_each_bin():

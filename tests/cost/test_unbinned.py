@@ -97,7 +97,7 @@ def test_no_events():
     fit = gl.fit(cost, {"n": 1}, limits={"n": (0, None)})
     assert cost(2.5) == pytest.approx(5)
     assert gl.upper_limit(fit, "n", method="bounded").value == pytest.approx(1.352772)
-    assert gl.upper_limit(fit, "n").profile == pytest.approx(2.995732)
+    assert gl.upper_limit(fit, "n", method="profile").value == pytest.approx(2.995732)
     with pytest.raises(ValueError, match="events is empty"):
         gl.Unbinned([], power, (1, 2), extended=False)
 

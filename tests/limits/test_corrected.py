@@ -74,7 +74,7 @@ def test_a_fit_gives_what_counting_does(n_on, options):
         expected, found = getattr(counts, side)(), getattr(gl, side)(fit, "signal")
         assert found.value == approx(expected.value, rel=2e-4, abs=1e-4)
         assert found.profile == approx(expected.profile, rel=2e-4, abs=1e-4)
-        assert expected.profile == getattr(counts, side)(method="profile").value
+        assert expected.profile == getattr(counts, side)(method="bounded").value
     expected, found = (
         counts.interval(0.9, "corrected"),
         gl.interval(fit, "signal", 0.9, "corrected"),
@@ -157,7 +157,7 @@ def test_the_plain_value_is_that_of_the_data_as_they_were():
     n_on[:] = 0
     for result in (pickle.loads(pickle.dumps(limits)), limits):
         assert result.profile[0] == approx(13.842, abs=1e-3)
-    assert "method profile  [13.842" in repr(limits)
+    assert "method bounded  [13.842" in repr(limits)
 
 
 @pytest.mark.parametrize("limit", [gl.upper_limit, gl.lower_limit])

@@ -180,8 +180,9 @@ class PulseTemplate(DataCost, EventCost):
         return [Term(EVENTS, (np.append(repeats, repeats.sum()),), self._at_photons)]
 
     def shares(self, args: Args) -> Array:
-        """Return the normalised profile across the turn."""
-        return self.density(sample_points(self._used[0], _TURN), 1.0, args)
+        """Return the density of all photons together, across the turn."""
+        phases, weights = self._used
+        return self.density(sample_points(phases, _TURN), weights.mean(), args)
 
     def at_events(self) -> Term:
         """Return a count at each photon, with the density for its own weight."""
