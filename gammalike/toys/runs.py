@@ -46,10 +46,18 @@ def toy_count(n: Any, minimum: int = 1) -> int:
     return count
 
 
-def run(tasks: Sequence[Task], chunk: int, n: Any, rng: Seed, n_jobs: int | None) -> Run:
+def run(
+    tasks: Sequence[Task],
+    chunk: int,
+    n: Any,
+    rng: Seed,
+    n_jobs: int | None,
+    is_enough: Callable[[Columns], bool] | None = None,
+) -> Run:
     """Call each ``task(size, rng)`` for ``n`` toys, in chunks. A task must not change itself.
 
-    Each chunk has a random stream of its own, so the result does not depend on the workers.
+    Each chunk has a random stream of its own, so the result does not depend on the workers. The
+    run ends early once ``is_enough``, which is shown each chunk in turn, says so.
     """
     n = checks.integer(n, "n")
     total = toy_count(n * len(tasks))
@@ -61,6 +69,8 @@ def run(tasks: Sequence[Task], chunk: int, n: Any, rng: Seed, n_jobs: int | None
         with closing(workers.with_progress(results, total, _size, "toy")) as finished:
             for part in finished:
                 parts.append(part)
+                if is_enough and is_enough(part):
+                    break
     except KeyboardInterrupt:
         if len(parts) < len(tasks):
             raise

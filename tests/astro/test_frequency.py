@@ -6,6 +6,7 @@ from astropy import units as u
 from astropy.time import Time
 
 import gammalike as gl
+from gammalike.numerics.fourier import fourier_sums
 from tests.support import assert_uniform
 from tests.toys.cases import little_memory
 
@@ -49,9 +50,10 @@ def test_power_without_gaps_is_z2_on_any_grid():
 
 def test_the_bound_on_the_trials_is_tight_without_gaps():
     rng = np.random.default_rng(3)
-    times = np.r_[rng.uniform(0, 10, 460), rng.integers(0, 29, 58) / 3 + 0.1]
+    times = np.sort(rng.uniform(0, 10, 500))
+    times += 0.3 / (6 * np.pi) * np.sin(6 * np.pi * times)
     bound, toys = (gl.frequency_search(times, (1, 5), (0, 10), n=n, rng=1) for n in (1, 10_000))
-    assert "bound" in bound.method and toys.method == "10000 toys"
+    assert "bound" in bound.method and "toys" in toys.method and toys.p_value < 0.2
     assert bound.p_value == pytest.approx(toys.p_value, rel=0.3)
 
 
@@ -251,3 +253,59 @@ def test_a_narrow_pulse_is_not_taken_for_a_subharmonic():
         times = np.r_[rng.uniform(0, 1, 2000), pulses]
         found = gl.frequency_search(times, (10, 200), (0, 1), harmonics=2, n=10, rng=1)
         assert found.significance > 5 and "subharmonic" not in repr(found)
+
+
+def test_toys_stop_once_the_answer_is_plain():
+    times = np.random.default_rng(1).random(500)
+    quick, long = (gl.frequency_search(times, (1, 100), (0, 1), n=n, rng=1) for n in (1000, 8000))
+    assert int(quick.method.split()[0]) <= 40 / quick.p_value
+    assert quick.p_value == pytest.approx(long.p_value, rel=0.5)
+
+
+def with_dead_time(rng, amplitude=0.0):
+    """300 counts a second for 10 s, of a source that would give 1200."""
+    times = np.cumsum(0.0025 + rng.exponential(1 / 1200, 4000))
+    times += amplitude / (2 * np.pi * 640) * np.sin(2 * np.pi * 640 * times)
+    return times[(times > 0) & (times < 10)]
+
+
+def test_dead_time_is_no_period_and_hides_none():
+    rng = np.random.default_rng(1)
+    found = [gl.frequency_search(with_dead_time(rng), (1, 1000), (0, 10), n=1) for _ in range(8)]
+    assert all(each.significance < 3 for each in found)
+    pulsed = gl.frequency_search(with_dead_time(rng, 0.3), (1, 1000), (0, 10), n=1)
+    assert pulsed.frequency == pytest.approx(640, abs=0.1) and pulsed.significance > 6
+
+
+@pytest.mark.parametrize("harmonics", [1, 2])
+@pytest.mark.parametrize("kind", ["wandering", "drifting", "mixed"])
+def test_frames_are_no_period(kind, harmonics):
+    rng = np.random.default_rng(1)
+    times = rng.uniform(0, 1000, 2000)
+    if kind == "mixed":
+        times[:600] = (times[:600] / 0.8).round() * 0.8
+    else:
+        lengths = rng.normal(1, 1e-3, 2000) if kind == "wandering" else np.linspace(1, 0.995, 2000)
+        times = rng.choice(np.cumsum(0.5 * lengths), 2000)
+    try:
+        found = gl.frequency_search(times, (0.1, 3), (0, 1001), harmonics=harmonics, n=1)
+    except ValueError as refusal:
+        assert "times come in frames" in str(refusal)
+    else:
+        assert found.significance < 3
+
+
+def test_a_sharp_pulse_on_a_fine_clock_is_no_frame():
+    rng = np.random.default_rng(1)
+    times = ((rng.integers(300, size=3000) + rng.normal(0.5, 0.02, 3000)) / 3.07).round(3)
+    found = gl.frequency_search(times, (1, 5), (0, 300 / 3.07), n=1)
+    assert found.frequency == pytest.approx(3.07, abs=0.01) and found.significance > 10
+
+
+@pytest.mark.parametrize(("events", "size"), [(5, 50), (300, 5), (300, 12), (5000, 1001)])
+def test_fourier_sums_are_the_plain_ones(events, size):
+    rng = np.random.default_rng(1)
+    times, weights = rng.uniform(-500, 500, events), rng.random(events)
+    frequencies = np.linspace(-0.7, 31.3, size)
+    expected = weights @ np.exp(2j * np.pi * np.outer(times, frequencies))
+    np.testing.assert_allclose(fourier_sums(times, weights, frequencies), expected, atol=1e-7)

@@ -1,10 +1,8 @@
-import time
-
 import numpy as np
 
 import gammalike as gl
 from tests.benchmarks.costs import hess_cost, hess_for_gammapy
-from tests.benchmarks.harness import Row, duration, peak_memory, race
+from tests.benchmarks.harness import need, race
 
 
 def bench_flux_points():
@@ -36,16 +34,16 @@ def bench_flux_points():
 
 
 def bench_frequency_search():
-    times, start = np.random.default_rng(1).uniform(0, 1e3, 10**5), time.perf_counter()
-    memory = peak_memory(
-        lambda: gl.frequency_search(times, np.linspace(1, 3, 10**4), (0, 1e3), rng=1)
-    )
-    task = "Search of 1e5 events over 1e4 frequencies, with 1000 toys"
-    yield Row(
-        task,
-        "",
-        duration(time.perf_counter() - start),
-        "",
-        f"{memory / 1e6:.0f} MB",
-        "under 500 MB",
-    )
+    z_n_search = need("stingray") and need("stingray.pulse.search").z_n_search
+    frequencies = np.linspace(1, 3, 10**4)
+    for events in 2000, 10**5:
+        lists = np.sort(np.random.default_rng(1).uniform(0, 1e3, (5, events)))
+
+        def ours(lists=lists):
+            return [gl.frequency_search(times, frequencies, (0, 1e3), rng=1) for times in lists]
+
+        def theirs(lists=lists):
+            return [z_n_search(times, frequencies, nharm=1) for times in lists]
+
+        task = f"Search of {events:,} events over 10,000 frequencies, without a peak"
+        yield race(task, "Stingray `z_n_search`", ours, theirs, 0.5, (5, 5), rounds=1)

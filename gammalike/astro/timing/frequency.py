@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gammalike.astro.timing.frames import refuse_frames
 from gammalike.astro.timing.peaks import Peak, Search
 from gammalike.astro.timing.periodogram import TOY_EVENTS
 from gammalike.astro.timing.pulsation import kept_events
@@ -15,25 +17,27 @@ from gammalike.inputs import checks
 from gammalike.inputs.checks import Seed
 from gammalike.inputs.rounding import refuse_coarse_times, rounding_step
 from gammalike.numerics.arrays import Array
-from gammalike.numerics.fourier import is_even
+from gammalike.numerics.fourier import FREQUENCIES_PER_BLOCK, is_even
 from gammalike.results import Rows, Test, result, two_sided
 from gammalike.stats.significance import p_to_sigma, ts_to_p
 from gammalike.stats.trials import effective_trials
 from gammalike.toys.engine.ratio import reaches
 from gammalike.toys.null import counted
-from gammalike.toys.runs import run, toy_count
+from gammalike.toys.runs import Columns, run, toy_count
 
 _OVERSAMPLING = 5  # trials per peak width; a peak half-way between two loses 3 % of its power
-_TOYS_PER_CHUNK = 50
+_TOYS_PER_CHUNK = 10
+_PLAIN = 25  # toys beyond the data, for each 1000 asked for; they give the p-value to a fifth
 _ENOUGH = 10  # toys beyond the data, which give the p-value to a third
 _CHANCE = 0.003  # a p-value above which a peak, or a part of its power, is taken for noise
 _MOST_FREQUENCIES = 2e7  # times harmonics^2; their whitening matrices then take 640 MB
 
-# Work is counted in waves: one event at one frequency of an even grid. The costs are measured.
-_MOST_WAVES = 2e13  # about an hour of one core
-_COST_IF_UNEVEN = 200  # of a wave that needs an exponential of its own
-_COST_OF_A_POWER = 250  # from the sums at one frequency
-_COST_OF_A_TOY = 1e6  # however small
+# The measured seconds of one core, for each harmonic.
+_MOST_SECONDS = 3600
+_PER_FREQUENCY = 1e-7
+_PER_EVENT = 5e-7  # in each block of an even grid
+_PER_WAVE = 4e-8  # one event at one frequency of an uneven grid
+_PER_TOY = 2e-4
 
 
 @result
@@ -47,7 +51,7 @@ class FrequencySearch(Test):
     blocks : int
         The number of pieces in that light curve, which is 0 for a steady source.
     z2_left : float
-        What is left of the power if the source also flickers. The significances rest on this.
+        What is left of the power beside flicker or dead time. The significances rest on this.
     local_significance : float
         The peak's two-sided significance without trials.
     p_value, significance, trials, method
@@ -74,7 +78,7 @@ class FrequencySearch(Test):
             ("frequency", f"{self.frequency:.10g}"),
             ("Z^2", self.z2),
             ("blocks of the light curve", self.blocks),
-            ("Z^2 left beside flicker", self.z2_left),
+            ("Z^2 left beside the noise", self.z2_left),
             ("local significance", f"{self.local_significance:.4g} sigma"),
             ("effective trials", f"{self.trials:.3g}"),
             *super()._rows(),
@@ -98,9 +102,10 @@ def frequency_search(
     The power is :math:`Z^2 = d^T C^{-1} d`. Here :math:`d` holds the sums of the harmonics'
     cosines and sines less their means, and :math:`C` is their covariance, both for the source's own
     aperiodic light curve in the good time intervals. For a steady source without gaps, and at high
-    frequency, this is `z2_test`. A peak then keeps only the power that stands out from any further
-    scatter of the counts. The p-value comes from toys of that light curve. Beyond their reach it is
-    an upper bound, from the number of frequencies or of upcrossings.
+    frequency, this is `z2_test`. A peak then keeps only the power that stands out from the noise at
+    neighbouring frequencies, and from any further scatter of the counts. The p-value comes from
+    toys of that light curve, which stop once 25 have reached the data, or n / 40 if that is more.
+    Beyond their reach it is an upper bound, from the number of frequencies or of upcrossings.
 
     Parameters
     ----------
@@ -127,12 +132,11 @@ def frequency_search(
     Raises
     ------
     ValueError
-        If the times are rounded to more than 0.45 of a cycle of the highest harmonic.
+        If the times are rounded to more than 0.45 of a cycle of the highest harmonic, or if
+        the peak is the rate of their frames.
 
         If frequencies times ``harmonics**2`` is above 2e7, or the search would take over about an
-        hour of one core. That is 2e13 for the product of frequencies, harmonics and events, in the
-        data or in all ``n`` toys, which have up to 2000 events each. An uneven grid counts 200
-        times, and a toy at least 1e6.
+        hour of one core, for the data or for all ``n`` toys.
 
     Examples
     --------
@@ -166,7 +170,7 @@ def frequency_search(
     method = "upper bound on the trials"
     notes: tuple[str, ...] = ()
     if log_p > -np.log(n):  # otherwise not one toy is expected to reach the data
-        done = run([periodogram], _TOYS_PER_CHUNK, n, rng, n_jobs)
+        done = run([periodogram], _TOYS_PER_CHUNK, n, rng, n_jobs, _until_plain(z2, n))
         toys = done.columns["z2"]
         notes = done.notes
         # If the bound promises enough toys and there are fewer, it is loose and they are better.
@@ -175,6 +179,7 @@ def frequency_search(
             method = f"{len(toys)} toys"
     place = peak.place
     if log_p < np.log(_CHANCE):
+        refuse_frames(times, grid[peak.place] * np.arange(1, harmonics + 1))
         place = _fundamental(search, peak, power, steady.span)
     if place != peak.place:
         notes += (
@@ -194,6 +199,18 @@ def frequency_search(
         notes=notes,
         **two_sided(log_p),
     )
+
+
+def _until_plain(z2: float, n: int) -> Callable[[Columns], bool]:
+    """Return the stopping rule of Besag and Clifford: a fixed number of toys beyond the data."""
+    beyond = 0
+
+    def is_enough(toys: Columns) -> bool:
+        nonlocal beyond
+        beyond += int(reaches(toys["z2"], z2).sum())
+        return beyond >= max(_PLAIN, _PLAIN * n / 1000)
+
+    return is_enough
 
 
 def _fundamental(search: Search, peak: Peak, power: Array, span: float) -> int:
@@ -255,20 +272,19 @@ def _trial_frequencies(
 def _refuse_hours(
     size: float, window: Window, harmonics: int, events: int, n: int, *, even: bool
 ) -> None:
-    """Raise if the data or the toys need more than `_MOST_WAVES`."""
-    per_time = size * harmonics * (1 if even else _COST_IF_UNEVEN)
+    """Raise if the data or all the toys need more than `_MOST_SECONDS`."""
+    per_event = _PER_EVENT * np.ceil(size / FREQUENCIES_PER_BLOCK) if even else _PER_WAVE * size
     remedy = "narrow frequencies" if even else "narrow frequencies or space them evenly"
     # The window's transform takes both ends of each interval, at twice as many harmonics.
     intervals = len(window.start)
-    if per_time * (events + 4 * intervals) > _MOST_WAVES:
+    if harmonics * per_event * (events + 4 * intervals) > _MOST_SECONDS:
         raise ValueError(
             f"frequencies has {size:.2g} trials, which would take hours for {events} events in "
             f"{intervals} intervals; {remedy}"
         )
-    overhead = size * harmonics * _COST_OF_A_POWER + _COST_OF_A_TOY
-    per_toy = per_time * min(events, TOY_EVENTS) + overhead
-    if n * per_toy > _MOST_WAVES:
+    per_toy = harmonics * (per_event * min(events, TOY_EVENTS) + _PER_FREQUENCY * size) + _PER_TOY
+    if n * per_toy > _MOST_SECONDS:
         raise ValueError(
             f"n = {n} toys of {size:.2g} frequencies would take hours; {remedy}, or lower n to "
-            f"{int(_MOST_WAVES / per_toy)} or less (beyond the toys, a bound gives the p-value)"
+            f"{int(_MOST_SECONDS / per_toy)} or less (beyond the toys, a bound gives the p-value)"
         )

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gammalike.astro.timing.aperiodic import AperiodicRate, Blocks, Events
+from gammalike.astro.timing.noise import Noise
 from gammalike.astro.timing.periodogram import Periodogram, harmonic_sums
 from gammalike.astro.timing.scatter import Scatter
 from gammalike.astro.timing.window import Window
@@ -38,6 +39,7 @@ class Search:
     def __init__(
         self, times: Array, weights: Array, steady: Window, grid: Array, harmonics: int, step: float
     ) -> None:
+        self.times = times
         self.weights = weights
         self.grid = grid
         self.harmonics = harmonics
@@ -64,7 +66,7 @@ class Search:
 
     def power_of_every(self, multiple: int, peak: Peak) -> float:
         """Return a peak's Z^2 from those harmonics alone whose order is a multiple of a number."""
-        near = [peak.place, peak.place - 1]  # a periodogram needs two frequencies
+        near = [peak.place]
         sums = self.sums[multiple - 1 :: multiple, near]
         window, is_fitted = self.rate.window(peak.blocks), bool(peak.blocks.firsts)
         frequencies = multiple * self.grid[near]
@@ -112,11 +114,11 @@ class Search:
         return max(peaks, key=lambda peak: peak.power_left)
 
     def _power_left(self, place: int, blocks: Blocks) -> float:
-        scatter = Scatter(self.rate, blocks)
-        near = [place, place - 1]  # a periodogram needs two frequencies
-        periodogram = self._periodogram(blocks, self.grid[near])
-        z2 = float(periodogram.power(self.sums[:, near], self.weights)[0])
-        return scatter.power_left(z2, self.grid[place], self.harmonics)
+        periodogram = self._periodogram(blocks, self.grid[[place]])
+        z2 = float(periodogram.power(self.sums[:, [place]], self.weights)[0])
+        noise = Noise(self.times, self.weights, periodogram.window, bool(blocks.firsts))
+        judges = noise, Scatter(self.rate, blocks)
+        return min(judge.power_left(z2, self.grid[place], self.harmonics) for judge in judges)
 
 
 def _unrounded(times: Array, step: float, steady: Window) -> Array:

@@ -67,11 +67,15 @@ class Periodogram:
         )
         return np.asarray(axes * scales[:, None])
 
-    def power(self, sums: Any, weights: Array) -> Array:
-        """Return Z^2 from `harmonic_sums`, for weights whose squares add up to 1."""
+    def whitened(self, sums: Any, weights: Array) -> Array:
+        """Return independent normal deviates from `harmonic_sums`, for weights of norm 1."""
         excess = sums - weights.sum() * self.means
-        whitened = np.einsum("jf,fjk->kf", np.vstack([excess.real, excess.imag]), self.whitening)
-        return np.asarray(np.sum(whitened**2, axis=0))
+        parts = np.vstack([excess.real, excess.imag])
+        return np.asarray(np.einsum("jf,fjk->kf", parts, self.whitening))
+
+    def power(self, sums: Any, weights: Array) -> Array:
+        """Return Z^2, the sum of their squares."""
+        return np.asarray(np.square(self.whitened(sums, weights)).sum(axis=0))
 
     def log_local(self, z2: float) -> float:
         """Return ln of the p-value at one frequency, which few events may raise above chi2's."""

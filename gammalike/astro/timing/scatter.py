@@ -14,7 +14,6 @@ import numpy as np
 
 from gammalike.astro.timing.aperiodic import AperiodicRate, Blocks
 from gammalike.numerics.arrays import Array
-from gammalike.numerics.fourier import fourier_sums
 
 _FEWEST_HARMONICS = 2  # with four bins per cycle, these two describe a pulse of any shape
 _MOST_VALUES = 2**20  # bins times harmonics; so many cycles leave flicker no room to matter
@@ -23,9 +22,6 @@ _FREE_CYCLES = 2  # so few are as well explained by flicker as by a period
 _COST_PER_CYCLE = 4.0  # in -2 ln L, of flicker that repeats and leaves no other trace
 _LONG_TRAIN = 10  # cycles, beyond which that cost grows as their square: chance does not keep time
 _DOUBT = 3.0  # in -2 ln L, which a steady source's scatter passes once in 25 times
-_BAND = 0.35  # of a peak's frequency, to either side, in which the continuum is measured
-_MOST_NEIGHBOURS = 200  # independent frequencies to either side, which give it to 5 %
-_EXCESS_MARGIN = 1.7  # on its excess over noise, which is uncertain and not level across the band
 _GAP_RATIO = 3  # between the gaps that separate runs, nights, seasons and so on
 _SAME_PHASE = 1e-6  # singular values below this share of the largest tell nothing
 
@@ -38,8 +34,6 @@ class Misfit(NamedTuple):
     dof: float
     parameters: int
     doubt: float  # what s > 1 must gain in -2 ln L before it is believed
-    times: Array
-    residuals: Array  # counts, less the light curve and the period
 
     def scatter(self) -> float:
         """Return the best s once the period is fitted."""
@@ -94,23 +88,7 @@ class Scatter:
         cost *= max(spare_cycles / _LONG_TRAIN, 1)
         cost /= max(len(self.blocks.firsts), 1)  # the less, the more the source varies anyway
         lost = max(misfit.lost() - cost, 0.0)
-        share = min(1 - lost / max(misfit.explained, 1.0), 1 / misfit.scatter())
-        if self.is_steady:
-            return float(share)
-        return float(min(share, 1 / self._continuum(misfit, frequency)))
-
-    def _continuum(self, misfit: Misfit, frequency: float) -> float:
-        """Return the residuals' mean power around a frequency, over that of Poisson noise.
-
-        A fitted light curve takes up the slowest changes, so what it misses gathers in a band.
-        """
-        reach = np.clip(_BAND * frequency * self.rate.span, 1, _MOST_NEIGHBOURS)
-        offsets = np.arange(1, int(reach) + 1) / self.rate.span
-        neighbours = np.r_[frequency - offsets[::-1], frequency, frequency + offsets]
-        sums = fourier_sums(misfit.times, misfit.residuals, neighbours)
-        power = float(np.sum(np.abs(sums) ** 2)) / (2 * len(offsets) * self.events.total)
-        error = (2 * len(offsets)) ** -0.5
-        return 1 + _EXCESS_MARGIN * max(power - 1 - error / 2, 0.0)
+        return float(min(1 - lost / max(misfit.explained, 1.0), 1 / misfit.scatter()))
 
     def _observations(self) -> Iterator[Array]:
         """Yield the starts of the observations, for each length of gap that may separate them."""
@@ -146,6 +124,4 @@ class Scatter:
             dof=max(np.sum(expected / errors**2) - self.blocks.parameters(), 1.0),
             parameters=int(rank) - 1,
             doubt=_DOUBT if self.is_steady else 0.0,
-            times=(pieces.start[firsts] + pieces.stop[np.r_[firsts[1:], 0] - 1]) / 2,
-            residuals=(residuals - fitted) * errors,
         )

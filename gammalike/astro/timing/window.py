@@ -11,6 +11,8 @@ from gammalike.inputs.checks import STANDARD
 from gammalike.numerics.arrays import Array
 from gammalike.numerics.fourier import fourier_sums
 
+_NO_TURN = 1e-6  # cycles in all; the transform would be lost to rounding
+
 
 class Window:
     """Sorted intervals that do not overlap, each with its share of the events."""
@@ -73,6 +75,10 @@ class Window:
         damping = np.sinc(np.outer(self.length, frequencies))
         return damping * np.exp(2j * np.pi * np.outer(self.centres(), frequencies))
 
+    def crowding(self) -> float:
+        """Return the integral of the squared density: one over the time that the events fill."""
+        return float(self.density @ self.shares)
+
     def draw(self, size: int, rng: np.random.Generator) -> Array:
         """Return the times of events."""
         chosen = np.repeat(np.arange(len(self.shares)), rng.multinomial(size, self.shares))
@@ -87,7 +93,8 @@ class Window:
         """Return the mean of exp(2 pi i f t)."""
         ends = np.r_[self.stop, self.start]
         sums = fourier_sums(ends, np.r_[self.density, -self.density], frequencies)
-        return sums / (2j * np.pi * frequencies)
+        is_steady = np.abs(frequencies) * self.span < _NO_TURN
+        return np.divide(sums, 2j * np.pi * frequencies, out=np.ones_like(sums), where=~is_steady)
 
     def _latest(self, times: Array) -> Any:
         """Return the last interval to start by each time, or the first."""
