@@ -86,3 +86,11 @@ def test_the_command():
     command = [sys.executable, "-m", "tests.calibration", "--scale", "0.1", "Background 10 "]
     done = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, check=True)
     assert b"Of 4 rows, 0 overstate" in done.stdout
+
+
+def test_a_row_catches_what_it_says():
+    row = Row("", alarms("", 0.05), 0.05, 0.004, 2800)
+    shares = np.random.default_rng(1).binomial(2800, 0.05 * row.catches(), 300) / 2800
+    caught = np.mean([row._replace(measured=share).overstates() for share in shares])
+    assert row.catches() < 1.5 and caught == pytest.approx(0.8, abs=0.07)
+    assert "only" in report.table("Tests", [row._replace(trials=200)])

@@ -50,23 +50,19 @@ def measure(family, args, pool):
 
 def main():
     args = arguments()
-    tables = []
-    rows = []
+    tables, families = [], {}
     with ProcessPoolExecutor(args.workers) as pool:
         for family, module in FAMILIES.items():
             if found := measure(family, args, pool):
-                rows += found
+                families[module.TITLE] = found
                 tables.append(report.table(module.TITLE, found))
                 print(tables[-1], end="\n\n", flush=True)
-    overstated = sum(row.overstates() for row in rows)
-    summary = (
-        f"Of {len(rows)} rows, {overstated} overstate. "
-        f"This is gammalike {gl.__version__}, at `--scale {args.scale:g}`."
-    )
+    summary = report.summary(families, gl.__version__, args.scale)
     print(summary)
     if args.write:
-        report.write("\n\n".join([summary, *tables]))
-    return 1 if overstated else 0
+        report.draw(families)
+        report.write(summary, "\n\n".join(tables))
+    return int(any(row.overstates() for rows in families.values() for row in rows))
 
 
 if __name__ == "__main__":

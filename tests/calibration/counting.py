@@ -139,5 +139,5 @@ STUDIES = [
     Simulation("Background 10 ± 2", partial(with_nuisance, measured_background), 50),
     Simulation("Background 200, alpha ± 5 %", partial(with_nuisance, uncertain_alpha), 50),
     Simulation("Background 3, efficiency ± 30 %", partial(with_nuisance, uncertain_efficiency), 50),
-    Simulation("No signal in three runs, alpha 0.05 to 1", summed_runs, 2000),
+    Simulation("No signal in three runs, alpha 0.05 to 1", summed_runs, 5000),
 ]

@@ -22,15 +22,19 @@ from tests.calibration.harness import (
 from tests.calibration.spectra import INDEX, Source
 
 TITLE = "Fits"
-WSTAT_SIGMAS = 0.2
-"""WSTAT is the formula of Li & Ma in each bin, so with few OFF counts it has their allowance."""
+ROWS = 100
+"""Experiments that are fitted together."""
 
 
-def amplitude_statements(fit, empty, name, truth, sigmas=0.0):
-    """Judge a fit with a signal, and one without, whose test may overstate by ``sigmas``."""
-    test = Promise("`wilks`, without the signal", "false alarms", 0.05, sigmas)
+def amplitude_statements(fit, empty, name, truth):
+    """Judge a fit with a signal, and one without; or many of each."""
+
+    def is_alarm():
+        p_value = gl.wilks(empty, {name: 0}).p_value
+        return np.where(np.isnan(p_value), np.nan, p_value <= 0.05)
+
     return {
-        test: lambda: gl.wilks(empty, {name: 0}).p_value <= test.level,
+        alarms("`wilks`, without the signal", 0.05): is_alarm,
         covers("`interval`"): lambda: holds(gl.interval(fit, name), truth),
         covers("`upper_limit`", 0.95): lambda: between(0, truth, gl.upper_limit(fit, name).value),
         covers("`lower_limit`", 0.95): lambda: between(
@@ -41,35 +45,62 @@ def amplitude_statements(fit, empty, name, truth, sigmas=0.0):
 
 def known_index(source, rng):
     # The coverage of few counts has steps, so the truth varies by a factor of two.
-    source = replace(source, signal=source.signal * 2 ** rng.uniform(-0.5, 0.5))
-    empty = replace(source, signal=0).fit_amplitude(rng)
-    fit = source.fit_amplitude(rng)
-    sigmas = WSTAT_SIGMAS if source.has_few_off else 0.0
-    return amplitude_statements(fit, empty, "amplitude", source.amplitude, sigmas)
+    signals = source.signal * 2 ** rng.uniform(-0.5, 0.5, ROWS)
+    fits, empty = (source.fit_amplitude(rng, own) for own in (signals, 0 * signals))
+    return amplitude_statements(fits, empty, "amplitude", signals * source.one_count)
 
 
-def clean_bin(rng):
+def of_rows(cost_of, signal, rng):
+    """Judge a cost with a row for each of some signals."""
+    truth = signal * 2 ** rng.uniform(-0.5, 0.5, ROWS)
+    fits, empty = (
+        gl.fit_each(cost_of(own[:, None], rng), {"signal": signal}, limits={"signal": (0, None)})
+        for own in (truth, 0 * truth)
+    )
+    return amplitude_statements(fits, empty, "signal", truth)
+
+
+def clean_bin(signal, rng):
     """A tenth of the signal falls in a bin without background, which decides the limit."""
-    shares = np.array([0.9, 0.1])
-    background = np.array([1e4, 0.01])
-
-    def fit(signal):
-        counts = rng.poisson(signal * shares + background)
-        cost = gl.CStat(counts, shares, lambda x, signal: signal * x, background=background)
-        return gl.fit(cost, {"signal": 1}, limits={"signal": (0, None)})
-
-    truth = rng.uniform(12, 30)
-    return amplitude_statements(fit(truth), fit(0), "signal", truth)
+    shares, background = np.array([0.9, 0.1]), np.array([1e4, 0.01])
+    counts = rng.poisson(signal * shares + background)
+    return gl.CStat(counts, shares, lambda x, signal: signal * x, background=background)
 
 
-def interleaved_alphas(rng):
-    alpha = np.tile([0.1, 1], 100)
+def background_in_the_model(signal, rng):
+    peak = np.array([0.2, 1, 0.2])
+    return gl.CStat(rng.poisson(signal * peak + 40), peak, lambda x, signal: signal * x + 40)
 
-    def fit(signal):
-        cost = gl.OnOff(rng.poisson(signal + 0.3 * alpha), rng.poisson(0.3, len(alpha)), alpha)
-        return gl.fit(cost, {"signal": 0.01})
 
-    return amplitude_statements(fit(0.1), fit(0), "signal", 0.1)
+def on_off(background, alpha, signal, rng):
+    n_off = rng.poisson(background / alpha, (ROWS, len(alpha)))
+    x = np.linspace(0.5, 1.5, len(alpha))
+    return gl.OnOff(rng.poisson(signal * x + background), n_off, alpha, x, scaled)
+
+
+def gaussian(error, model, signal, rng):
+    x = np.linspace(0.5, 1.5, 300)
+    counts = rng.poisson(model(x, signal) + 0.5)
+    return gl.PGStat(counts, rng.normal(0.5, error, counts.shape), error, x, model)
+
+
+def scaled(x, signal):
+    return signal * x
+
+
+def narrow(x, signal):
+    return signal * np.exp(-0.5 * ((x - 1) / 0.005) ** 2)
+
+
+def pulsed_share(rng):
+    def profile(phase, share):
+        return 1 - share + share * gl.wrapped_gaussian(phase, 0.5, 0.02)
+
+    truth = rng.uniform(0.05, 0.3)
+    phases = np.where(rng.random(20) < truth, rng.normal(0.5, 0.02, 20), rng.random(20))
+    fit = gl.fit(gl.PulseTemplate(phases, profile), {"share": 0.2}, limits={"share": (0, 1)})
+    limit = covers("`upper_limit`", 0.95)
+    return {limit: lambda: between(0, truth, gl.upper_limit(fit, "share").value)}
 
 
 def line_density(x, signal):
@@ -116,19 +147,19 @@ def extended_unbinned(events):
 
 
 def free_index(source, rng):
-    fit = source.fit_both(rng)
+    fits = source.fit_both(rng, 10)
 
     def contour_holds():
-        points = gl.contour(fit, "amplitude", "index", size=16).points
+        points = gl.contour(fits[0], "amplitude", "index", size=16).points
         return Path(points / [source.amplitude, 1]).contains_point((1, INDEX))
 
-    best, error = fit.values["index"], fit.errors["index"]
+    best, error = fits.values["index"], fits.errors["index"]
     return {
-        Promise("best amplitude", "bias"): lambda: fit.values["amplitude"] / source.amplitude - 1,
+        Promise("best amplitude", "bias"): lambda: fits.values["amplitude"] / source.amplitude - 1,
         covers("`errors` of the index"): lambda: between(best - error, INDEX, best + error),
-        covers("`interval` of the index"): lambda: holds(gl.interval(fit, "index"), INDEX),
+        covers("`interval` of the index"): lambda: holds(gl.interval(fits, "index"), INDEX),
         covers("`contour`"): contour_holds,
-        **false_alarms("`wilks` of the true index", gl.wilks(fit, {"index": INDEX}).p_value),
+        **false_alarms("`wilks` of the true index", gl.wilks(fits, {"index": INDEX}).p_value),
     }
 
 
@@ -149,50 +180,75 @@ def event_slope(size, rng):
     return {covers("`interval` of the index"): lambda: holds(gl.interval(fit, "index"), INDEX)}
 
 
-KNOWN_INDEX = {
-    "Spectrum of 4 counts over a known 1": (Source(4, 1), 500),
-    "Hard spectrum of 10 counts over a steep known 300": (
-        Source(10, 300, background_index=4.5),
-        500,
+TOGETHER = {
+    "Spectrum of 4 counts over a known 1": Source(4, 1),
+    "Hard spectrum of 10 counts over a steep known 300": Source(10, 300, background_index=4.5),
+    "ON/OFF spectrum of 5 counts over 2, alpha 0.2": Source(5, 2, (0.2,)),
+    "ON/OFF spectrum of 50 counts over 300, alpha 0.2": Source(50, 300, (0.2,)),
+    "100 sparse ON/OFF bins, 25 counts over 30, alpha 1": Source(25, 30, (1,), bins=100),
+    "`PGStat`, 8 counts over 5 ± 30 % in each bin": Source(8, 5, bin_error=0.3),
+    "`PGStat`, 100 counts over 1000 ± 10 % in each bin": Source(100, 1000, bin_error=0.1),
+}
+IN_TURN = np.tile([0.1, 1], 100)
+OF_ROWS = {
+    "A bin without background beside one with 10,000 counts": (clean_bin, 20),
+    "A peak of 15 counts over a known 40 in the model": (background_in_the_model, 15),
+    "200 sparse ON/OFF bins, alpha 0.1 and 1 in turn": (
+        partial(on_off, 0.3 * IN_TURN, IN_TURN),
+        0.1,
     ),
-    "ON/OFF spectrum of 5 counts over 2, alpha 0.2": (Source(5, 2, (0.2,)), 400),
-    "ON/OFF spectrum of 50 counts over 300, alpha 0.2": (Source(50, 300, (0.2,)), 400),
-    "100 sparse ON/OFF bins, 25 counts over 30, alpha 1": (Source(25, 30, (1,), bins=100), 2000),
-    "Six sparse runs, 20 counts over 30, alpha 0.1 to 1": (Source(20, 30, (0.1, 0.3, 1) * 2), 200),
+    "100 ON/OFF bins of 1 count over 3, alpha 1": (partial(on_off, 3, np.ones(100)), 1),
+    "200 ON/OFF bins of 0.2 counts over 0.5, alpha 0.1": (
+        partial(on_off, 0.5, np.full(200, 0.1)),
+        0.2,
+    ),
+    "`PGStat`, 300 bins of 0.2 counts over 0.5 ± 0.5": (partial(gaussian, 0.5, scaled), 0.2),
+    "`PGStat`, 300 bins of 0.2 counts over 0.5 ± 0.2": (partial(gaussian, 0.2, scaled), 0.2),
+    "`PGStat`, a line of 15 counts in 300 bins of 0.5 ± 0.5": (partial(gaussian, 0.5, narrow), 4),
+}
+ONE_BY_ONE = {
+    "Six sparse runs, 20 counts over 30, alpha 0.1 to 1": (Source(20, 30, (0.1, 0.3, 1) * 2), 2800),
     "30 sparse runs of 3 bins, 25 counts over 30, alpha 1": (
         Source(25, 30, (1,) * 30, bins=3),
-        400,
+        600,
     ),
-    "`PGStat`, 8 counts over 5 ± 30 % in each bin": (Source(8, 5, bin_error=0.3), 400),
-    "`PGStat`, 100 counts over 1000 ± 10 % in each bin": (Source(100, 1000, bin_error=0.1), 400),
-    "20 counts over 30, efficiency ± 30 %": (Source(20, 30, (0.2,), efficiency_error=0.3), 200),
-    "200 counts over 3000 ± 3 %": (Source(200, 3000, (0.2,), background_error=0.03), 200),
+    "20 counts over 30, efficiency ± 30 %": (Source(20, 30, (0.2,), efficiency_error=0.3), 2800),
+    "200 counts over 3000 ± 3 %": (Source(200, 3000, (0.2,), background_error=0.03), 2800),
 }
 FREE_INDEX = {
-    "Free index, 25 counts over a known 5": (Source(25, 5), 200),
-    "Free index, 2000 counts over 500 in three runs": (Source(2000, 500, (0.1, 0.2, 0.5)), 150),
-    "Free index, 150 counts over 30 in 100 sparse ON/OFF bins": (Source(150, 30, (1,), 100), 200),
+    "Free index, 25 counts over a known 5": Source(25, 5),
+    "Free index, 2000 counts over 500 in three runs": Source(2000, 500, (0.1, 0.2, 0.5)),
+    "Free index, 150 counts over 30 in 100 sparse ON/OFF bins": Source(150, 30, (1,), 100),
 }
+
+
+def alone(source, rng):
+    source = replace(source, signal=source.signal * 2 ** rng.uniform(-0.5, 0.5))
+    fit, empty = (own.fit_amplitude(rng) for own in (source, replace(source, signal=0)))
+    return amplitude_statements(fit, empty, "amplitude", source.amplitude)
+
+
 STUDIES = [
-    *(Simulation(name, partial(known_index, s), n) for name, (s, n) in KNOWN_INDEX.items()),
-    Simulation("A bin without background beside one with 10,000 counts", clean_bin, 500),
-    Simulation("200 sparse ON/OFF bins, alpha 0.1 and 1 in turn", interleaved_alphas, 400),
-    Simulation("Unbinned line of 4 events over 3", partial(line_events, 4, 3), 120),
-    Simulation("Unbinned line of 20 events over 300", partial(line_events, 20, 300), 80),
+    *(Simulation(name, partial(known_index, s), 50) for name, s in TOGETHER.items()),
+    *(Simulation(name, partial(of_rows, *study), 50) for name, study in OF_ROWS.items()),
+    *(Simulation(name, partial(alone, s), n) for name, (s, n) in ONE_BY_ONE.items()),
+    Simulation("Unbinned line of 4 events over 3", partial(line_events, 4, 3), 2800),
+    Simulation("Unbinned line of 20 events over 300", partial(line_events, 20, 300), 400),
+    Simulation("A pulsed share of 5 to 30 % among 20 photons", pulsed_share, 2800),
     Simulation(
         "iminuit's `ExtendedBinnedNLL`, 10 counts over 50",
         partial(iminuit_line, extended_binned),
-        200,
+        400,
     ),
     Simulation(
         "iminuit's `ExtendedUnbinnedNLL`, 10 events over 50",
         partial(iminuit_line, extended_unbinned),
-        150,
+        400,
     ),
-    *(Simulation(name, partial(free_index, s), n) for name, (s, n) in FREE_INDEX.items()),
-    Simulation("No signal over a known 30", partial(expected_bands, Source(0, 30)), 300),
+    *(Simulation(name, partial(free_index, s), 300) for name, s in FREE_INDEX.items()),
+    Simulation("No signal over a known 30", partial(expected_bands, Source(0, 30)), 400),
     Simulation(
-        "No signal over 300, alpha 0.2", partial(expected_bands, Source(0, 300, (0.2,))), 300
+        "No signal over 300, alpha 0.2", partial(expected_bands, Source(0, 300, (0.2,))), 400
     ),
-    Simulation("Unbinned power law of 10 events", partial(event_slope, 10), 300),
+    Simulation("Unbinned power law of 10 events", partial(event_slope, 10), 600),
 ]

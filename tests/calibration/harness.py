@@ -14,6 +14,10 @@ SLACK = 1.1
 """A statement may be wrong this many times as often as it says: 94.5 % for a 95 % limit."""
 CHANCE = 2e-4
 """A row fails if it is this unlikely to be worse by luck, which is 3.5 sigma."""
+POWER = 0.8
+"""The chance with which a row must notice a fault, to be said to catch it."""
+AIM = 1.5
+"""The factor on the stated miss rate that each row should catch."""
 MOST_BIAS = 0.2
 """In standard errors, which costs a 1 sigma interval one point of its coverage."""
 CHUNK = 25
@@ -45,21 +49,49 @@ class Row(NamedTuple):
     refused: int = 0
     worst: float = np.nan  # where ``measured`` is a mean over true values
 
+    @property
+    def stated(self):
+        """The share of wrong statements that the promise names."""
+        return 1 - self.promise.level if self.promise.kind == "covers" else self.promise.level
+
+    @property
+    def allowed(self):
+        if sigmas := self.promise.sigmas:
+            return scipy.stats.norm.sf(scipy.stats.norm.isf(self.stated) - sigmas)
+        return SLACK * self.stated
+
+    @property
+    def wrong(self):
+        return 1 - self.measured if self.promise.kind == "covers" else self.measured
+
+    @property
+    def is_rate(self):
+        return self.promise.kind in ("covers", "false alarms")
+
     def overstates(self):
-        _, kind, level, sigmas = self.promise
         if self.refused > self.trials:
             return True  # a statement that is mostly refused has not been tested
-        if kind == "detects":
-            return False
-        if kind == "bias":
+        if self.promise.kind == "bias":
             return abs(self.measured) > MOST_BIAS + scipy.stats.norm.isf(CHANCE) * self.error
-        wrong = 1 - self.measured if kind == "covers" else self.measured
-        allowed = SLACK * (1 - level if kind == "covers" else level)
-        if sigmas:
-            allowed = scipy.stats.norm.sf(scipy.stats.norm.isf(level) - sigmas)
+        if not self.is_rate:
+            return False
         if not self.trials:
-            return not wrong <= allowed
-        return scipy.stats.binom.sf(round(wrong * self.trials) - 1, self.trials, allowed) < CHANCE
+            return not self.wrong <= self.allowed
+        return round(self.wrong * self.trials) >= self._failing
+
+    @property
+    def _failing(self):
+        """The fewest wrong statements at which the row overstates."""
+        return scipy.stats.binom.isf(CHANCE, self.trials, self.allowed) + 1
+
+    def catches(self):
+        """Return the least factor on the stated miss rate that the row would notice."""
+        if not self.trials:
+            return self.allowed / self.stated
+        if self._failing > self.trials:
+            return np.inf
+        rate = scipy.stats.beta.ppf(POWER, self._failing, self.trials - self._failing + 1)
+        return rate / self.stated
 
 
 class Exact(NamedTuple):

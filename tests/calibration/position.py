@@ -39,7 +39,7 @@ def point_source(signal, background, fixed, rng):
 
 KNOWN = {"sigma": PSF}
 STUDIES = [
-    Simulation("8 events over 10, known PSF", partial(point_source, 8, 10, KNOWN), 50),
-    Simulation("30 events over 300, known PSF", partial(point_source, 30, 300, KNOWN), 50),
-    Simulation("200 events over 300, free PSF", partial(point_source, 200, 300, None), 40),
+    Simulation("8 events over 10, known PSF", partial(point_source, 8, 10, KNOWN), 300),
+    Simulation("30 events over 300, known PSF", partial(point_source, 30, 300, KNOWN), 300),
+    Simulation("200 events over 300, free PSF", partial(point_source, 200, 300, None), 150),
 ]

@@ -58,10 +58,10 @@ def other_model(rng):
 
 
 STUDIES = [
-    Simulation("A power law of 60 counts", other_model, 200),
+    Simulation("A power law of 60 counts", other_model, 600),
     Simulation("The highest of 100 pixels of 3 counts", partial(hottest_pixel, 3), 250),
     Simulation("The highest of 100 pixels of 100 counts", partial(hottest_pixel, 100), 250),
-    Simulation("A line anywhere in 40 bins of 0.5 counts", partial(line_search, 0.5), 200),
-    Simulation("A line anywhere in 40 bins of 50 counts", partial(line_search, 50), 200),
-    Simulation("Any index, over 30 ON/OFF counts", partial(free_index, Source(0, 30, (0.2,))), 150),
+    Simulation("A line anywhere in 40 bins of 0.5 counts", partial(line_search, 0.5), 600),
+    Simulation("A line anywhere in 40 bins of 50 counts", partial(line_search, 50), 600),
+    Simulation("Any index, over 30 ON/OFF counts", partial(free_index, Source(0, 30, (0.2,))), 600),
 ]

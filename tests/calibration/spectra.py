@@ -65,24 +65,19 @@ class Source:
         """The amplitude that gives one count in all."""
         return 1 / (len(self.alphas) * self._folding[1].sum())
 
-    @property
-    def has_few_off(self):
-        """Whether the bins have under one OFF count each, on average."""
-        alpha = self.alphas[0]
-        return alpha is not None and self.background / alpha < self.bins * len(self.alphas)
-
     def flux(self, energy):
         return self.amplitude * energy**-INDEX
 
-    def observe(self, rng):
+    def observe(self, rng, signal=None):
         """Return the cost of one experiment."""
+        amplitude = self.amplitude if signal is None else signal * self.one_count
         response, per_amplitude = self._folding
         shape = integrals(self.edges, self.background_index)
         background = self.background / len(self.alphas) * shape / shape.sum()
         nuisances = self._nuisances(rng)
         runs = []
         for alpha in self.alphas:
-            n_on = rng.poisson(self.amplitude * per_amplitude + background)
+            n_on = rng.poisson(amplitude * per_amplitude + background)
             if self.bin_error:
                 error = self.bin_error * background
                 measured = rng.normal(background, error)
@@ -102,10 +97,19 @@ class Source:
             nuisances["background_scale"] = gl.Normal(rng.normal(1, error), error)
         return nuisances
 
-    def fit_amplitude(self, rng):
-        start = {"amplitude": (self.signal + 1) * self.one_count}
-        return gl.fit(self.observe(rng), start, fixed={"index": INDEX})
+    def fit_amplitude(self, rng, signals=None):
+        """Fit one experiment, or one for each of some signals."""
+        options = {
+            "start": {"amplitude": (self.signal + 1) * self.one_count},
+            "fixed": {"index": INDEX},
+        }
+        if signals is None:
+            return gl.fit(self.observe(rng), **options)
+        return gl.fit_each([self.observe(rng, signal) for signal in signals], **options)
 
-    def fit_both(self, rng):
+    def fit_both(self, rng, size=None):
         start = {"amplitude": (self.signal + 1) * self.one_count, "index": 2}
-        return gl.fit(self.observe(rng), start, limits={"index": (0, 6)})
+        options = {"start": start, "limits": {"index": (0, 6)}}
+        if size is None:
+            return gl.fit(self.observe(rng), **options)
+        return gl.fit_each([self.observe(rng) for _ in range(size)], **options)

@@ -106,6 +106,22 @@ def aperiodic(size, rate, gti, rng, harmonics=1):
     return false_alarms("`frequency_search`", found.p_value, (0.05, THREE_SIGMA))
 
 
+def dead_time(rng):
+    times = np.cumsum(0.0025 + rng.exponential(1 / 1200, 1500))
+    found = gl.frequency_search(times[times < 4], (1, 1000), (0, 4), n=TOYS, rng=rng)
+    return false_alarms("`frequency_search`", found.p_value, (0.05, THREE_SIGMA))
+
+
+def frames(rng):
+    """A search that is refused for its frames claims no period."""
+    times = rng.choice(np.cumsum(rng.normal(0.01, 1e-5, 99)), 100)
+    try:
+        p_value = gl.frequency_search(times, (1, 300), (0, 1), n=TOYS, rng=rng).p_value
+    except ValueError as refusal:
+        p_value = 1.0 if "frames" in str(refusal) else np.nan
+    return false_alarms("`frequency_search`, or its refusal", p_value, (0.05, THREE_SIGMA))
+
+
 def periodic(cycles, slow, rng):
     """A sinusoid whose Z^2 is 90 on a steady source, or 8.5 sigma after the trials."""
 
@@ -139,15 +155,17 @@ WEIGHTS = {
     "40 phases with weights that fall by 20 % each": 0.8 ** np.arange(40),
 }
 APERIODIC = {
-    "Steady, 500 events": (partial(aperiodic, 500, steady, UNBROKEN), 300),
-    "Steady, 20 events, 3 harmonics": (partial(aperiodic, 20, steady, UNBROKEN, harmonics=3), 150),
-    "Steady, 500 events in 12 nights": (partial(aperiodic, 500, steady, NIGHTS), 150),
-    "A flare of any width and place": (partial(aperiodic, 2000, ONE_FLARE, UNBROKEN), 100),
-    "The same without any background": (partial(aperiodic, 500, burst, UNBROKEN), 60),
-    "Five flares": (partial(aperiodic, 2000, partial(flares, 5), UNBROKEN), 60),
-    "A drift of up to 80 %": (partial(aperiodic, 5000, drift, UNBROKEN), 100),
-    "Changes from night to night": (partial(aperiodic, 2000, nightly, NIGHTS), 60),
-    "Red noise of 30 %": (partial(aperiodic, 2000, red_noise, UNBROKEN), 100),
+    "Steady, 500 events": (partial(aperiodic, 500, steady, UNBROKEN), 2800),
+    "Steady, 20 events, 3 harmonics": (partial(aperiodic, 20, steady, UNBROKEN, harmonics=3), 300),
+    "Steady, 500 events in 12 nights": (partial(aperiodic, 500, steady, NIGHTS), 2800),
+    "A flare of any width and place": (partial(aperiodic, 2000, ONE_FLARE, UNBROKEN), 300),
+    "The same without any background": (partial(aperiodic, 500, burst, UNBROKEN), 300),
+    "Five flares": (partial(aperiodic, 2000, partial(flares, 5), UNBROKEN), 300),
+    "A drift of up to 80 %": (partial(aperiodic, 5000, drift, UNBROKEN), 300),
+    "Changes from night to night": (partial(aperiodic, 2000, nightly, NIGHTS), 300),
+    "Red noise of 30 %": (partial(aperiodic, 2000, red_noise, UNBROKEN), 300),
+    "300 counts a second, with a dead time of 2.5 ms": (dead_time, 600),
+    "100 events in 99 frames whose lengths wander": (frames, 600),
 }
 PERIODIC = {
     "A true period of 60 cycles": partial(periodic, 60.3, steady),
@@ -156,7 +174,7 @@ PERIODIC = {
     "... of 4 cycles": partial(periodic, 4.3, steady),
 }
 STUDIES = [
-    *(Simulation(name, experiment, 400) for name, experiment in CONSTANT.items()),
+    *(Simulation(name, experiment, 1000) for name, experiment in CONSTANT.items()),
     *(Simulation(name, partial(pulses, w, 100_000), 3) for name, w in WEIGHTS.items()),
     *(Simulation(name, *study) for name, study in APERIODIC.items()),
     *(Simulation(name, experiment, 50) for name, experiment in PERIODIC.items()),
