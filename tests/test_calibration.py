@@ -14,7 +14,7 @@ from tests.calibration.counting import Outcomes
 from tests.calibration.families import FAMILIES
 from tests.calibration.harness import Promise, Row, Simulation, alarms, between, covers
 
-QUICK = 0.02
+QUICK = 0.01
 STUDIES = [study for family in FAMILIES.values() for study in family.STUDIES]
 
 
