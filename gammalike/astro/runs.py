@@ -6,7 +6,7 @@ lie beside other components, or behind absorption or a calibration factor.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -88,6 +88,8 @@ class Run:
     part: Placed
     objective: Objective
     x: Array
+    at: Sequence[int] = ()
+    """The positions of the cost's parameters, which a model of its background takes."""
 
     def flux(self, energy: Array, x: Array | None = None) -> Array:
         """Return the spectrum, by default at the fitted parameters."""
@@ -96,6 +98,8 @@ class Run:
 
     def factor(self, name: str) -> float | Measurement:
         """Return a factor's measurement if the fit left it free, and otherwise its value."""
+        if self._modelled and name == "background_scale" and name in self.setting.measured:
+            raise ValueError("a model of the background cannot have a free background_scale here")
         return self.setting.measured.get(name, self.setting.values[name])
 
     # The channels
@@ -140,13 +144,30 @@ class Run:
     @cached_property
     def background(self) -> Array:
         """The measured background in each channel."""
-        return self.cost.measured_background()[0] * self.setting.values["background_scale"]
+        return np.asarray(self._measured[0] * self.setting.values["background_scale"])
 
     @cached_property
     def background_variance(self) -> Array:
         """The variance of each channel's excess without a signal."""
-        error = self.cost.measured_background()[1] * self.setting.values["background_scale"]
+        error = self._measured[1] * self.setting.values["background_scale"]
         return np.asarray(np.maximum(self.background, 0) + error**2)
+
+    @cached_property
+    def _measured(self) -> Any:
+        return (
+            np.zeros((2, len(self.centres))) if self._modelled else self.cost.measured_background()
+        )
+
+    @cached_property
+    def _modelled(self) -> Callable[[Any], Array] | None:
+        return self.cost.modelled_background()
+
+    @property
+    def of_others(self) -> list[int]:
+        """The positions of the parameters that other components or the background may have."""
+        names = zip(self.at, self.cost.parameters, strict=False)
+        background = [i for i, name in names if name in self.cost.background_parameters]
+        return background if self.is_all else self.setting.whole[1] + background
 
     # The models in them
 
@@ -191,7 +212,13 @@ class Run:
         return self.off is None and _are_close(whole * own.sum(), own * whole.sum())
 
     def rest_at(self, x: Any) -> Array:
-        """Return the counts of the other components for other parameters."""
+        """Return the counts of the other components and of any background model."""
+        if not self._modelled:
+            return self._others_at(x)
+        args = [x[i] if np.ndim(x[i]) else float(x[i]) for i in self.at]
+        return self._others_at(x) + self._modelled(args)
+
+    def _others_at(self, x: Any) -> Array:
         if self.is_all:
             return np.zeros(len(self.centres))
         if self.off is None:
@@ -217,7 +244,7 @@ class Run:
         """The factor by which the fit's model changes the spectrum's counts, as by absorption."""
         if self.is_all or self.off is None:
             return np.ones(len(self.centres))
-        seen = self._whole - self.rest_at(self.x)
+        seen = self._whole - self._others_at(self.x)
         is_plain = np.abs(seen - self._own) <= _ROUNDING * np.abs(self._whole)
         if is_plain[self.used].all():
             return np.ones(len(self.centres))
@@ -258,7 +285,12 @@ def runs_of(
     """
     wanted = None if model is None else model_and_positions(objective, model)
     runs, others = [], []
-    for cost, at in terms_of(objective):
+    terms = terms_of(objective)
+    backgrounds = {name for cost, _ in terms for name in getattr(cost, "background_parameters", ())}
+    for cost, at in terms:
+        if at and {objective.names[i] for i in at} <= backgrounds:  # such as the OFF counts
+            others.append((cost, at))
+            continue
         if not is_run(cost):
             is_cost = isinstance(cost, Cost) and not isinstance(cost, Tabulated)
             if is_cost and cost.signal(x[at].tolist()) is not None:
@@ -266,7 +298,7 @@ def runs_of(
         elif wanted is None or {i for i in wanted[1] if objective.free[i]} <= set(at):
             setting = Setting.of(cost, at, objective, x)
             counts = cost.binned(edges) if isinstance(cost, UnbinnedOnOff) else cost
-            runs.append(Run(counts, setting, wanted or setting.whole, objective, x))
+            runs.append(Run(counts, setting, wanted or setting.whole, objective, x, at))
             continue
         others.append((cost, at))
     if not runs and (foreign := _foreign(others)):

@@ -153,7 +153,7 @@ def with_constraints(costs: Sequence[Any], constraints: Iterable[NormalConstrain
 
 def others_of(fit: Fit, run: Run) -> list[int]:
     """Return the free parameters on which the counts of a run's other components depend."""
-    if run.is_all:
+    if not run.of_others:
         return []
     objective, steps = fit.objective, guessed(run.x, fit.point.steps)
     least = _FELT * np.abs(run.signal + run.rest).sum()
@@ -162,7 +162,7 @@ def others_of(fit: Fit, run: Run) -> list[int]:
         ends = (objective.clip(moved(run.x, i, run.x[i] + side * steps[i])) for side in (-1, 1))
         return bool(np.abs(np.subtract(*map(run.rest_at, ends))).sum() > least)
 
-    return [i for i in run.setting.whole[1] if objective.free[i] and matters(i)]
+    return [i for i in run.of_others if objective.free[i] and matters(i)]
 
 
 def spread_of(counts: Callable[[Array], float], fit: Fit, x: Array, among: Sequence[int]) -> float:

@@ -12,8 +12,16 @@ import numpy as np
 from gammalike.inputs.checks import Numbers
 from gammalike.inputs.dimensions import DIFFERENTIAL, ENERGY, INTEGRAL, PER_ENERGY, PURE, spectrum
 from gammalike.inputs.model import as_floats, smooth
+from gammalike.stats.kernels import TINY
 
-__all__ = ["broken_power_law", "cutoff_power_law", "gaussian_line", "log_parabola", "power_law"]
+__all__ = [
+    "band",
+    "broken_power_law",
+    "cutoff_power_law",
+    "gaussian_line",
+    "log_parabola",
+    "power_law",
+]
 
 NonNegative = Annotated[float, 0:]
 
@@ -142,6 +150,47 @@ def broken_power_law(
     """
     log = _log_ratio(energy, e_break)
     return amplitude * unit * np.exp(-np.where(log < 0, index1, index2) * log)
+
+
+@spectrum(amplitude=DIFFERENTIAL, alpha=PURE, beta=PURE, e_peak=ENERGY)
+def band(
+    energy: Any,
+    amplitude: NonNegative,
+    alpha: Annotated[float, -2:],
+    beta: Annotated[float, :-2],
+    e_peak: NonNegative,
+    *,
+    reference: Any = 100.0,
+    unit: float = 1.0,
+) -> Numbers:
+    r"""The Band function of gamma-ray bursts.
+
+    .. math:: A\,(E / E_0)^{\alpha}\, e^{-E / E_c}, \qquad E_c = E_\mathrm{peak} / (2 + \alpha)
+
+    up to :math:`(\alpha - \beta) E_c`, where it goes over smoothly into :math:`E^\beta`.
+
+    Parameters
+    ----------
+    energy, amplitude, unit
+        As for `power_law`.
+    alpha, beta : float
+        The exponents at low and at high energies. As is usual for bursts, and unlike the index of
+        `power_law`, they have their sign: :math:`\beta \le -2 \le \alpha`.
+    e_peak : float
+        The energy at which :math:`E^2 f(E)` peaks.
+    reference : float
+        :math:`E_0`. The default is the usual one for a spectrum in keV.
+
+    Examples
+    --------
+    >>> import gammalike as gl
+    >>> gl.spectra.band([100, 1000], 0.01, -1, -2.5, 200).round(6)
+    array([6.065e-03, 3.700e-05])
+    """
+    folds, step = as_floats(energy, "energy", "TeV") * (2 + alpha) / e_peak, alpha - beta
+    beyond = np.log(np.maximum(folds / (step + TINY), 1.0))
+    exponent = alpha * _log_ratio(energy, reference) - np.minimum(folds, step) - step * beyond
+    return amplitude * unit * np.exp(exponent)
 
 
 @spectrum(amplitude=INTEGRAL, mean=ENERGY, sigma=ENERGY)

@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from gammalike.cost.chi2 import Chi2
 from gammalike.cost.counts import Counts
 from gammalike.cost.cstat import CStat
 from gammalike.cost.onoff import OnOff
 from gammalike.cost.pgstat import PGStat
+from gammalike.cost.sum import NoData
 from gammalike.inputs import checks
 from gammalike.inputs.histograms import match_edges
 from gammalike.inputs.model import Function
@@ -49,6 +51,8 @@ class Spectrum:
         In seconds. The response already holds it.
     notes : tuple of str
         What the reader did to the data. Fits of the `cost` repeat it.
+    error : array or None
+        The Gaussian error of ``n_on``, if those are net counts.
 
     Examples
     --------
@@ -72,6 +76,7 @@ class Spectrum:
     time_scale: str | None = None
     livetime: float | None = None
     notes: tuple[str, ...] = ()
+    error: Array | None = None
 
     def __post_init__(self) -> None:
         shape = (len(self.response.edges) - 1,)
@@ -82,12 +87,16 @@ class Spectrum:
             raise TypeError("give either n_off and alpha, or background")
         if self.background_error is not None and self.background is None:
             raise TypeError("background_error needs background")
+        if self.error is not None and (self.n_off is not None or self.background is not None):
+            raise TypeError("error is that of net counts, which have no background")
         binned = {"n_on": self.n_on, "n_off": self.n_off, "background": self.background}
         checks.same_bins(**binned)
         match_edges(self.response.edges, self.response.is_in_energy, **binned)
-        for name in ("n_on", "n_off", "alpha", "background", "background_error"):
+        for name in ("n_on", "n_off", "alpha", "background", "background_error", "error"):
             if (given := getattr(self, name)) is not None:
-                is_estimate = name == "background" and self.background_error is not None
+                is_estimate = {"background": self.background_error, "n_on": self.error}.get(
+                    name
+                ) is not None
                 rule = checks.FINITE if is_estimate else checks.NON_NEGATIVE
                 values, keep = checks.masked(given, name, rule)
                 object.__setattr__(self, name, np.array(checks.to_shape(values, name, shape)))
@@ -105,42 +114,54 @@ class Spectrum:
                 object.__setattr__(self, name, checks.scalar(given, name, unit=unit))
 
     def channels(self, energy_range: Any = None) -> Mask:
-        """Return which channels are good and lie wholly inside ``energy_range``."""
+        """Return which channels are good and lie wholly inside ``energy_range``, or one of them."""
         if energy_range is None:
             return np.asarray(self.good)
-        ends = checks.edges(energy_range, "energy_range", self.energy_unit, checks.NUMBER)
-        if len(ends) != 2:
-            raise ValueError(f"energy_range must be (low, high), not {energy_range}")
+        is_one = (
+            all(np.ndim(end) == 0 for end in energy_range) if np.iterable(energy_range) else True
+        )
         edges = self.response.edges
-        used = self.good & within(edges, *ends)
-        if not used.any():
+        is_inside = np.zeros(len(self.good), bool)
+        for given in [energy_range] if is_one else energy_range:
+            ends = checks.edges(given, "energy_range", self.energy_unit, checks.NUMBER)
+            if len(ends) != 2:
+                raise ValueError(f"energy_range must be (low, high) or several such, not {given}")
+            is_inside |= within(edges, *ends)
+        if not is_inside.any():
             raise ValueError(
-                f"energy_range {ends[0]:g} to {ends[1]:g} holds no good channel; the spectrum "
-                f"covers {edges[0]:.4g} to {edges[-1]:.4g} {self.energy_unit}"
+                f"energy_range {energy_range} holds no good channel; the spectrum covers "
+                f"{edges[0]:.4g} to {edges[-1]:.4g} {self.energy_unit}"
             )
-        return np.asarray(used)
+        return np.asarray(self.good & is_inside)
 
-    def cost(self, model: Function, energy_range: Any = None, **options: Any) -> Counts:
+    def cost(self, model: Function, energy_range: Any = None, **options: Any) -> Any:
         """Return the cost of a differential flux.
 
-        That is `OnOff` for OFF counts, `PGStat` for a background with errors, and else `CStat`.
+        That is `OnOff` for OFF counts, `PGStat` for a background with errors, `Chi2` for net
+        counts, and else `CStat`. Without a good channel, it adds only a note to a sum.
 
         Parameters
         ----------
         model : callable
             ``f(energy, a, b, ...)``.
-        energy_range : (float, float), optional
-            Use only channels that lie wholly inside. Bad channels always stay out.
+        energy_range : (float, float) or several such, optional
+            Use only channels that lie wholly inside one. Bad channels always stay out.
         **options
             Passed on to the cost, such as ``efficiency`` or ``min_off``.
         """
-        counts = np.ma.masked_array(self.n_on, ~self.channels(energy_range))
-        cost = self._cost(counts, model, options)
-        cost.energy_unit = self.energy_unit
         label = f"{self.name}: " if self.name else ""
+        if not (used := self.channels(energy_range)).any():
+            return NoData(f"{label or 'a spectrum: '}left out, as it has no good channel")
+        cost = self._cost(np.ma.masked_array(self.n_on, ~used), model, options)
+        cost.energy_unit = self.energy_unit
         return cost.with_source_notes(tuple(label + note for note in self.notes))
 
-    def _cost(self, counts: Array, model: Function, options: dict[str, Any]) -> Counts:
+    def _cost(self, counts: Array, model: Function, options: dict[str, Any]) -> Counts | Chi2:
+        if self.error is not None:
+            unused = np.ma.getmaskarray(counts)
+            return Chi2(
+                self.response, counts, np.ma.array(self.error, mask=unused), model, **options
+            )
         if self.n_off is not None and self.alpha is not None:
             return OnOff(counts, self.n_off, self.alpha, self.response, model, **options)
         if self.background is None:
@@ -154,8 +175,9 @@ class Spectrum:
     def __repr__(self) -> str:
         name = f" {self.name}" if self.name else ""
         off = "" if self.n_off is None else f" and {self.n_off[self.good].sum():g} OFF"
+        kind = "ON" if self.error is None else "net"
         parts = [
-            f"{self.n_on[self.good].sum():g} ON{off} counts in {self.good.sum()} good channels"
+            f"{self.n_on[self.good].sum():g} {kind}{off} counts in {self.good.sum()} good channels"
         ]
         if self.background is not None:
             kind = "known" if self.background_error is None else "Gaussian"

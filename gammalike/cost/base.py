@@ -157,6 +157,8 @@ class Cost(Additive):
     """The model, whose parameters are the first of the cost's."""
     energy_unit: str | None = None
     """The unit of the model's energies, if it was declared or any came as a quantity."""
+    background_parameters: tuple[str, ...] = ()
+    """The parameters of a model of the background, which are no signals."""
     x_unit: str | None = None
     """The unit of the data's coordinate, if that came as a quantity."""
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,8 +17,10 @@ from gammalike.inputs import checks
 from gammalike.inputs.frozen import frozen
 from gammalike.inputs.model import Function, Model
 from gammalike.inputs.units import base_units
-from gammalike.instrument.bins import Bins
+from gammalike.instrument.bins import Bins, spans_decades
+from gammalike.instrument.folding import Folded, folding
 from gammalike.instrument.nuisances import Factor, Flux, Nuisance, Signature, energy_scale_factor
+from gammalike.instrument.response import Response
 from gammalike.laws import Arrays, Term
 from gammalike.numerics.arrays import Args, Array, Mask
 
@@ -33,7 +36,8 @@ class Chi2(Binned):
     Parameters
     ----------
     x, y : array-like
-        Positions and values. ``x`` has shape (n,), or (dimensions, n).
+        Positions and values. ``x`` has shape (n,), or (dimensions, n). If it is a `Response`, the
+        model is a differential flux, and ``y`` are counts or rates with Gaussian errors.
     yerror : float or array-like
         Standard deviations, or the (n, n) covariance matrix :math:`V`.
     model : callable
@@ -66,7 +70,7 @@ class Chi2(Binned):
 
     _data = ("x", "y", "yerror", "yerror_upper", "is_limit", "limit_cl", "mask")
     _follows_energy_unit = True
-    x: Array
+    x: Any
     y: Array
     yerror: Array
     yerror_upper: Array | None
@@ -74,7 +78,7 @@ class Chi2(Binned):
 
     def __init__(
         self,
-        x: ArrayLike,
+        x: ArrayLike | Response,
         y: ArrayLike,
         yerror: ArrayLike,
         model: Function,
@@ -107,10 +111,18 @@ class Chi2(Binned):
     def _load(self, x: Any, y: Any, mask: Any, **given: Any) -> None:  # type: ignore[override]
         assert self.model is not None
         unit = base_units(self.energy_unit)
-        x, y, valid = read_points(x, y, unit)
+        response = x if isinstance(x, Response) else None
+        if response and np.shape(y) != (len(x.edges) - 1,):
+            raise ValueError(f"x has {len(x.edges) - 1} bins, but y has shape {np.shape(y)}")
+        if response and self._units.get("y"):
+            raise ValueError(
+                "with a Response, y must be plain counts, or rates for an exposure of 1 s"
+            )
+        x, y, valid = read_points(_middles(response.edges) if response else x, y, unit)
+        self._x = x
         self._errors = read_errors(y, valid, unit, **given)
         self._store(
-            x=x,
+            x=response or x,
             y=y,
             yerror=self._errors.lower,
             yerror_upper=self._errors.upper,
@@ -119,9 +131,13 @@ class Chi2(Binned):
         )
         self._bins = self._kept_bins(y.shape, mask, valid, self._errors.valid)
         whiten = self._errors.whitening(self._bins)
-        units = replace(self._model_units, result=self._units.get("y"))
-        model = Model(self.model, x.ndim).in_units(units, self._bins.select(x)[..., :1])
-        flux = Flux(model, self._model_size, self._energy_scale)
+        if response:
+            model = response.as_flux(Model(self.model), self.energy_unit)
+        else:
+            units = replace(self._model_units, result=self._units.get("y"))
+            model = Model(self.model, x.ndim).in_units(units, self._bins.select(x)[..., :1])
+        flux: Any = Flux(model, self._model_size, self._energy_scale)
+        flux = _Folding(flux, response, self._bins) if response else flux
         self._predict = _Whitened(flux, self._efficiency, self._offset, x, self._bins, whiten)
         measured = self._bins.select(np.where(self.is_limit, 0.0, y))
         self._term = Term(self._errors.law(self._bins), (whiten(measured),), self._predict)
@@ -133,16 +149,22 @@ class Chi2(Binned):
 
     def prediction(self, values: Any) -> Array:
         """Return the model at every point, with the systematics applied."""
-        return np.array(self._predict.values(self.arguments(values)))
+        predict = self._predict
+        if isinstance(self.x, Response):
+            whole: Any = replace(predict.flux, bins=Bins(self.y.shape))  # type: ignore[call-arg]
+            predict = replace(predict, flux=whole)
+        return np.array(predict.values(self.arguments(values)))
 
     def curve(self, args: Args) -> Array:
         """Return the model's own values at the used points."""
-        return self._bins.select(self._predict.flux.model(self.x, args[: self._model_size]))
+        if isinstance(self._predict.flux, _Folding):
+            return self._predict.flux.folded.curve(args)
+        return self._bins.select(self._predict.flux.model(self._x, args[: self._model_size]))
 
     @property
     def span(self) -> tuple[float, float] | None:
         """The range of the used points' first coordinate."""
-        return range_of(self._bins.select(self.x), self.y.shape)
+        return range_of(self._bins.select(self._x), self.y.shape)
 
     def points(self) -> tuple[Array, Array, Array, Mask]:
         """Return the used points: x, y, lower and upper errors, and which are limits."""
@@ -152,7 +174,7 @@ class Chi2(Binned):
 
     def axis(self) -> tuple[Array, Array, Array]:
         """Return the start, middle and end of each used point."""
-        x = self._bins.select(self.x) if self.x.ndim == 1 else self._bins.kept()
+        x = self._bins.select(self._x) if self._x.ndim == 1 else self._bins.kept()
         return x, x, x
 
     def _redraw(self, args: Args, rng: np.random.Generator | None) -> Arrays:
@@ -168,8 +190,37 @@ class Chi2(Binned):
         return self._bins.select((self.y - self.prediction(args)) / self._errors.sigmas()[0])
 
     def _model_gradient(self, args: Args) -> Array:
-        rows = self._bins.select(self._predict.flux.gradient(self._model_grad, self.x, args))
+        rows = self._bins.select(self._predict.flux.gradient(self._model_grad, self._x, args))
         return self._efficiency.times(self._predict.whiten(rows) @ self._slopes(args), args)
+
+
+def _middles(edges: Array) -> Array:
+    low, high = edges[:-1], edges[1:]
+    return np.sqrt(low * high) if spans_decades(low, high) else (low + high) / 2
+
+
+@dataclass(frozen=True, eq=False)
+class _Folding:
+    """Stands for a `Flux`, and gives its counts in the channels that are used; 0 in the others."""
+
+    flux: Flux
+    response: Response
+    bins: Bins
+
+    @cached_property
+    def folded(self) -> Folded:
+        return folding(self.flux, self.response, self.bins)
+
+    def __call__(self, x: Array, args: Args) -> Array:
+        return self._in_all(self.folded.counts(args))
+
+    def gradient(self, grad: Function, x: Array, args: Args) -> Array:
+        return self._in_all(self.folded.gradient(grad, args))
+
+    def _in_all(self, used: Array) -> Array:
+        counts = np.zeros((*used.shape[:-1], *self.bins.shape))
+        counts[..., self.bins.kept()] = used
+        return counts
 
 
 @dataclass(frozen=True, eq=False)

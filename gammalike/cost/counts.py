@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -120,6 +120,13 @@ class Counts(Binned):
         :meta private:
         """
         raise NotImplementedError
+
+    def modelled_background(self) -> Callable[[Args], Array] | None:
+        """Return what gives the counts of the background's model in every bin, if it has one.
+
+        :meta private:
+        """
+        return None
 
     def parts(self, args: Args) -> tuple[Array, Array]:
         """Return the signal counts and what describes the background, in every bin."""

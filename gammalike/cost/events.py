@@ -131,6 +131,28 @@ class Events:
         """The number of events."""
         return self.x.shape[-1] if self.repeats is None else float(self.repeats.sum())
 
+    @property
+    def identity(self) -> list[Array]:
+        """What is equal for lists whose counts on nodes can stand for each other."""
+        return [self.x]
+
+    @property
+    def classes(self) -> int:
+        """The number of classes of events, if each is judged by a density of its own."""
+        return 1
+
+    def by_class(self, x: Array, args: Args) -> Array:
+        """Return a row of the density for each class."""
+        return self.density(x, args)[None]
+
+    def class_sizes(self) -> Array:
+        """Return the number of events in each class."""
+        return np.array([self.number])
+
+    def at_own(self, args: Args) -> Arrays:
+        """Return the density at the events, in events also if their number is fixed."""
+        return self.expected_at(self.x, np.ones(self.x.shape[-1]), args)
+
     def fitted(self, plan: Plan) -> Term:
         """Return the events as the minimiser takes them."""
         x, repeats = plan.places(self.x, self.repeats, self.domain.bounds)
@@ -228,10 +250,8 @@ class EventCost(Cost):
         lists = self._counted_lists()
         if not lists:
             return None
-        ones = [np.ones(events.x.shape[-1]) for events in lists]
-        pairs = list(zip(lists, ones, strict=True))
-        counts = [one if events.repeats is None else events.repeats for events, one in pairs]
-        parts = [partial(events.expected_at, events.x, one) for events, one in pairs]
+        counts = [np.ones(e.x.shape[-1]) if e.repeats is None else e.repeats for e in lists]
+        parts = [events.at_own for events in lists]
         return Term(lists[0].law, (np.concatenate(counts),), partial(_side_by_side, parts))
 
     def _counted_lists(self) -> Sequence[Events]:

@@ -90,7 +90,7 @@ def stacked(pieces: Sequence[Piece]) -> list[Piece]:
     groups: dict[Hashable, list[Piece]] = {}
     for k, piece in enumerate(pieces):
         term = piece.term
-        is_data = term is not None and piece.cost is not None
+        is_data = piece.cost is not None and not piece.cost.background_parameters
         groups.setdefault((id(term.law), *piece.at) if term and is_data else k, []).append(piece)
     return [group[0] if len(group) == 1 else _stacked(group) for group in groups.values()]
 

@@ -14,6 +14,7 @@ from gammalike.cost.pieces import Piece, alike, joined, piece_of
 from gammalike.cost.profiled import Profiled, bin_means, merging_note
 from gammalike.instrument.bins import Bins
 from gammalike.instrument.grouping import (
+    SPARSE_MIN_OFF,
     Channels,
     grouped_if_sparse,
     is_sparse,
@@ -84,7 +85,7 @@ class Pool(Cost):
     @property
     def notes(self) -> tuple[str, ...]:
         """Says how many bins were merged."""
-        return (merging_note(self._bins, self._channels.enough, len(self._runs)),)
+        return (merging_note(self._bins, SPARSE_MIN_OFF, len(self._runs)),)
 
     @property
     def span(self) -> tuple[float, float] | None:

@@ -12,6 +12,7 @@ from gammalike.inputs import checks
 from gammalike.inputs.frozen import frozen
 from gammalike.instrument.bins import Bins
 from gammalike.instrument.grouping import (
+    SPARSE_MIN_OFF,
     Channels,
     grouped_by_row,
     grouped_if_sparse,
@@ -76,7 +77,7 @@ class Profiled(Counts):
         """Says so if bins were merged."""
         if self._bins.starts is None:
             return ()
-        counts = self._kind.enough if self.min_off == "auto" else self.min_off
+        counts = SPARSE_MIN_OFF if self.min_off == "auto" else self.min_off
         return (merging_note(self._bins, counts),)
 
     def prediction(self, values: Any) -> Array:

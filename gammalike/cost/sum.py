@@ -113,7 +113,7 @@ class Sum(Frozen, Additive):
     @property
     def source_notes(self) -> tuple[str, ...]:  # type: ignore[override]
         """What was done to the data before the terms got them."""
-        costs = [cost for cost in self._terms if isinstance(cost, Cost)]
+        costs = [cost for cost in self._terms if isinstance(cost, Cost | NoData)]
         return tuple(dict.fromkeys(note for cost in costs for note in cost.source_notes))
 
     def _compile(self) -> _Compiled:
@@ -268,3 +268,19 @@ def _overlap(name: str, known: Any, new: Any) -> Any:
     if low > high:
         raise ValueError(f"the terms' limits on {name} do not overlap")
     return low, high
+
+
+class NoData(iminuit.cost.Constant):
+    """Stands for data of which nothing can be used. It adds only its note to a sum."""
+
+    def __init__(self, note: str) -> None:
+        super().__init__(0.0)
+        self.source_notes = (note,)
+
+    def __add__(self, other: Any) -> Any:
+        return self if isinstance(other, int) and other == 0 else Sum(self, other)
+
+    __radd__ = __add__
+
+    def __repr__(self) -> str:
+        return f"<{self.source_notes[0]}>"

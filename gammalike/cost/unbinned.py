@@ -11,17 +11,34 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gammalike.cost.data import DataCost
-from gammalike.cost.events import EventCost, Events, as_total, log_density_sum, sample_points
+from gammalike.cost.events import (
+    EventCost,
+    Events,
+    as_total,
+    log_density_sum,
+    sample_points,
+    thinned,
+)
+from gammalike.cost.given import Given
 from gammalike.inputs import checks
 from gammalike.inputs.frozen import frozen
 from gammalike.inputs.model import Function, Model, Units, check_x_unit
 from gammalike.inputs.units import EXPOSURES, standard_unit
-from gammalike.instrument.domain import Domain, check_inside, read_bounds, read_events
+from gammalike.instrument.conditional import Conditions
+from gammalike.instrument.domain import (
+    Domain,
+    are_in,
+    check_inside,
+    read_bounds,
+    read_events,
+    read_gti,
+)
 from gammalike.instrument.nuisances import ONE, Flux, Nuisance, Signature, energy_scale_factor
 from gammalike.numerics.arrays import BLOCK, Args, Array, Mask
 from gammalike.stats.measurements import Measurement
 
 _ROUNDING = 1e-9  # a density below minus this share of its largest value is negative
+_QUANTILES = 17
 _LEAST_EXPOSURE = 10  # a true efficiency is near 1 at most, so a larger one stands for an exposure
 
 
@@ -50,6 +67,12 @@ class Unbinned(DataCost, EventCost):
     efficiency, background_scale, energy_scale : float or measurement
         As for `CStat`. The energy scale acts on the model's first coordinate. For a model that
         is a flux, ``efficiency`` is the exposure in cm2 s.
+    gti : array-like, optional
+        Pairs (start, stop) of the first coordinate, in which alone events were recorded.
+    given : array-like, optional
+        Shape (n,) or (quantities, n): what is known of each event, such as its energy or its
+        error. The model gets the coordinate as ``x[0]`` and these as ``x[1]`` and on. It is
+        normalised over the coordinate for each event, and not extended. Toys keep what is given.
     mask : array-like of bool, optional
         True keeps an event. The domain stays as it is, so narrow that to cut on ``x``.
     grad, name
@@ -66,12 +89,14 @@ class Unbinned(DataCost, EventCost):
     (2.16, 0.52)
     """
 
-    _data = ("events", "mask")
+    _data = ("events", "given", "mask")
     _breaks: Any = ()
     events: Array
     mask: Mask | None
     domain: Array
     extended: bool
+    gti: Array | None
+    given: Array | None
 
     def __init__(
         self,
@@ -85,14 +110,24 @@ class Unbinned(DataCost, EventCost):
         efficiency: Nuisance = 1.0,
         background_scale: Nuisance = 1.0,
         energy_scale: Nuisance = 1.0,
+        gti: ArrayLike | None = None,
+        given: ArrayLike | None = None,
         mask: ArrayLike | None = None,
         grad: Function | None = None,
         name: Sequence[str] | None = None,
     ) -> None:
-        checks.same_dimension(events=events, domain=domain)
+        checks.same_dimension(events=events, domain=domain, gti=gti)
         self._bounds = read_bounds(domain)
-        self._store(domain=frozen(self._bounds.squeeze()), extended=bool(extended))
-        function = Model(model, len(self._bounds))
+        extended = bool(extended) and given is None
+        self._store(domain=frozen(self._bounds.squeeze()), extended=extended, gti=None)
+        if gti is not None:
+            self._store(gti=frozen(ends := read_gti(gti, *self._bounds[0])))
+            self._bounds[0] = ends.min(), ends.max()
+        self._quantities = 0 if given is None else len(given) if np.ndim(given) > 1 else 1  # type: ignore[arg-type]
+        if self._quantities and (len(self._bounds) > 1 or integral or grad):
+            raise ValueError("given needs events along one axis, and takes no integral or grad")
+        dimensions = len(self._bounds) + self._quantities
+        function = Model(model, dimensions)
         signature = Signature(function.parameters(name))
         size = len(signature.parameters)
         self._efficiency = signature.add("efficiency", efficiency)
@@ -112,31 +147,58 @@ class Unbinned(DataCost, EventCost):
         self._integral = integral
         self._background = None
         if background is not None:
-            known = Model(background, len(self._bounds), "background")
+            known = Model(background, dimensions, "background")
             self._background = _as_density(known, x_unit, [""])
         self._weights: Array | None = None  # only Asimov events have any
-        super().__init__(signature, model, grad, events=events, mask=mask)
+        super().__init__(signature, model, grad, events=events, given=given, mask=mask)
 
-    def _load(self, events: Any, mask: Any) -> None:  # type: ignore[override]
+    def _load(self, events: Any, given: Any, mask: Any) -> None:  # type: ignore[override]
         events, valid = read_events(events, "events", len(self._bounds))
-        keep = self._keep(events.shape[-1:], mask, valid)
-        check_inside(events, "events", self._bounds, self._valid)
-        self._store(events=frozen(events))
+        given, has_given = self._read_given(given, events.shape[-1])
+        keep = self._keep(events.shape[-1:], mask, valid, has_given)
+        check_inside(events, "events", self._bounds, self._valid if self.gti is None else keep)
+        if self.gti is not None:
+            first = np.atleast_2d(events)[0]
+            is_good = are_in(self.gti, first) | (keep is not None and ~keep)
+            checks.require(is_good, "events", "inside gti", first)
+        self._store(events=frozen(events), given=given)
         self._used = self.events if keep is None else self.events[..., keep]
         if not self.extended and not self._used.size:
             raise ValueError("events is empty, which leaves a shape-only fit without data")
-        self._domain = Domain(self._bounds, self._used, self._breaks)
         self._background_counts = 0.0
+        self._given: Given | None = None
+        if given is not None:
+            # Each event's density may be narrow, so the grid is also laid by where they are.
+            breaks = np.quantile(self._used, np.linspace(0, 1, _QUANTILES))
+            self._domain = Domain(self._bounds, self._used, breaks, self.gti)
+            used = np.atleast_2d(given)[:, slice(None) if keep is None else keep]
+            conditions = Conditions(used, self.density, self._domain)
+            self._given = Given.of(self._used, None, self._domain, conditions)
+            return
+        self._domain = Domain(self._bounds, self._used, self._breaks, self.gti)
         if self._background is not None:
             self._background_counts = self._domain.integral(self._background, ())
+
+    def _read_given(self, given: Any, size: int) -> tuple[Array | None, Mask | None]:
+        if (given is None) != (self._quantities == 0):
+            raise ValueError("given cannot be added or taken away; make a new Unbinned")
+        if given is None:
+            return None, None
+        values, keep = checks.masked(given, "given", checks.FINITE, checks.STANDARD)
+        if np.atleast_2d(values).shape != (self._quantities, size):
+            raise ValueError(
+                f"given must have shape ({size},) or (quantities, {size}), like the events, "
+                f"not {values.shape}"
+            )
+        return frozen(values), keep if keep is None else np.asarray(np.atleast_2d(keep).all(axis=0))
 
     def _reload(self, assigned: str, data: dict[str, Any]) -> None:
         if assigned == "events":
             if self._valid is not None and np.array_equal(data["mask"], self._valid):
                 data["mask"] = None  # it came with the old events
             self._valid = self._weights = None
-        elif self._weights is not None and data["mask"] is not None:
-            raise ValueError("Asimov events cannot be masked")
+        elif self._weights is not None and (assigned == "given" or data["mask"] is not None):
+            raise ValueError("Asimov events cannot be masked, nor be given other values")
         self._load(**data)
 
     @property
@@ -157,7 +219,11 @@ class Unbinned(DataCost, EventCost):
 
     def curve(self, args: Args) -> Array:
         """Return the model's own values, at some of the events and across the domain."""
-        return self._flux.model(sample_points(self._used, self._bounds), args[: self._flux.size])
+        points = sample_points(self._used, self._bounds)
+        if self._given:
+            given = thinned(self._given.conditions.given)
+            points = np.vstack([points, given[:, np.arange(len(points)) % given.shape[1]]])
+        return self._flux.model(points, args[: self._flux.size])
 
     @property
     def span(self) -> tuple[float, float] | None:
@@ -173,14 +239,19 @@ class Unbinned(DataCost, EventCost):
         """Return the normalised density across the domain, unless the fit is extended."""
         if self.extended:
             return None
-        density = self.density(sample_points(self._used, self._bounds), args)
-        return np.asarray(density / self.expected(args))
+        (events,) = self.event_lists()
+        density = events.density(sample_points(self._used, self._bounds), args)
+        return np.asarray(density / events.expected(args))
 
     def _counted_lists(self) -> tuple[Events]:
         return self.event_lists()
 
     def statistic(self, args: Args) -> float:
         """Return -2 ln L of the events, without the constraints."""
+        if self._given:
+            logs = np.log(self._given.at_own(args)[0])
+            value = -2 * (logs.sum() if self._weights is None else logs @ self._weights)
+            return np.inf if np.isnan(value) else float(value)
         total: float = self.expected(args)
         if total < 0 or total == np.inf:
             return np.inf
@@ -189,7 +260,7 @@ class Unbinned(DataCost, EventCost):
 
     def explain(self, args: Args) -> str | None:
         """Name the first event at which the density is impossible."""
-        values = self.density(self._used, args)
+        values = self._given.at_own(args)[0] if self._given else self.density(self._used, args)
         bad = np.flatnonzero(~(np.isfinite(values) & (values > 0)))
         if not bad.size and np.isfinite(self.statistic(args)):
             return None
@@ -209,10 +280,16 @@ class Unbinned(DataCost, EventCost):
         other._used = other.events
         other._weights = drawn.repeats
         other._valid = None
+        if isinstance(drawn, Given):
+            other._given = drawn
+            given = drawn.conditions.given
+            other._store(given=frozen(given[0] if np.ndim(self.given) == 1 else given))  # type: ignore[arg-type]
         return other
 
     def event_lists(self) -> tuple[Events]:
         """Return the events that are used, with their law."""
+        if self._given:
+            return (self._given,)
         law = self._domain, self.density, self.expected, self.extended, self._flux.scale
         return (Events(self._used, self._weights, *law),)
 

@@ -97,20 +97,13 @@ class UnbinnedOnOff(DataCost, EventCost):
         source = Source(model, name)
         source.model = response.as_flux(source.model)
         signature = source.signature
-        own = Model(background, label="background").parameters(background_name)
-        if clash := sorted(set(own) & set(signature.parameters)):
-            raise ValueError(
-                f"model and background both have {', '.join(clash)}; rename those of the "
-                "background with background_name="
-            )
-        signature.parameters |= own
+        self._own = signature.add_background(Model(background, label="background"), background_name)
         source.add_nuisances(efficiency, energy_scale)
         self._store(response=response, model_size=source.size)
         self._efficiency = source.efficiency
         self._energy_scale = source.energy_scale
         self._scale = signature.add("background_scale", background_scale)
         self._background = adapted(background, "background")
-        self._own = slice(source.size, source.size + len(own))
         self._ends = _checked_domain(domain, response.edges)
         kind = Exposed if response.migration is None else Migrated
         self._signal = kind(source, response, *self._ends)

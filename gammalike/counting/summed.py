@@ -7,7 +7,7 @@ import numpy as np
 from gammalike.cost.cstat import CStat
 from gammalike.cost.onoff import OnOff
 from gammalike.cost.pgstat import PGStat
-from gammalike.cost.sum import Sum
+from gammalike.cost.sum import NoData, Sum
 from gammalike.counting.counting import Counting
 from gammalike.numerics.arrays import Array
 from gammalike.stats.measurements import Measurement, Normal
@@ -37,11 +37,13 @@ def summed(cost: Any) -> Counting:
     >>> gl.summed(gl.OnOff([9, 5], [10, 4], 0.25) + gl.OnOff(7, 14, 0.25))
     Counting(n_on=21, n_off=28, alpha=0.25)
     """
-    terms = list(Sum(cost))
+    terms = [term for term in Sum(cost) if not isinstance(term, NoData)]
     if not any(all(isinstance(term, kind) for term in terms) for kind in _KINDS):
         raise TypeError(
             "only costs that are all OnOff, all CStat or all PGStat can be summed into one count"
         )
+    if not terms or any(term.background_parameters for term in terms):
+        raise TypeError("cost needs data, and a background without parameters, to be summed")
     factors = _shared_factors(terms)
 
     def used(name: str) -> Array:

@@ -125,6 +125,8 @@ class _Rows(Experiments):
 
     @classmethod
     def of(cls, cost: Counts) -> _Rows:
+        if cost.background_parameters:
+            raise TypeError("costs must be a list, if their background has parameters")
         whole = cls(cost, cost.columns() | {"x": cost.x, "mask": cost.mask})
         shape = cost.bins.shape
         for x in cost.x if isinstance(cost.x, tuple) else [cost.x]:

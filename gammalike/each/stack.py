@@ -22,6 +22,7 @@ from gammalike.instrument.bins import Bins
 from gammalike.instrument.folding import Folded, Sampled
 from gammalike.laws import Arrays, Term
 from gammalike.numerics.arrays import Args, Array
+from gammalike.numerics.matrices import is_sparse
 from gammalike.stats.kernels import TINY
 
 STACKABLE = CStat, OnOff, PGStat
@@ -55,9 +56,11 @@ class Stacked:
 
 def form_of(cost: Any) -> Hashable:
     """Return what is equal for costs that can be stacked, or None if this one cannot."""
-    if type(cost) not in STACKABLE:
+    if type(cost) not in STACKABLE or cost.background_parameters:
         return None
     predict = _prediction(cost)
+    if is_sparse(getattr(predict.source, "matrix", None)):
+        return None
     measured = [(type(m), *vars(m).values()) for m in cost.measurements.values()]
     factors = predict.efficiency, predict.scale, *measured
     return type(cost), *cost.limits.items(), *factors, cost.bins.shape, predict.source.form

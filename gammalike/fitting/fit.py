@@ -105,7 +105,8 @@ def read_arguments(
     objective, x = _read_cost(cost)
     search = _read_search(cost, search)
     if not objective.names:
-        raise ValueError("the cost has no parameters; free one, or multiply the model by a norm")
+        causes = getattr(cost, "source_notes", ()) or ["free one, or multiply the model by a norm"]
+        raise ValueError(f"the cost has no parameters; {'; '.join(causes)}")
     if domain is not None:
         objective = objective.on_domain(_given_cost(cost), domain)
     for name, ends in _by_name(limits, "limits").items():

@@ -34,26 +34,25 @@ def refuse_unreachable(objective: Objective, best: Point) -> None:
         # A fixed amplitude counts too, since the fit of a null hypothesis may well be poor.
         all_free, _ = probed(replace(objective, free=objective.lower < objective.upper), best.x)
         roles = Roles(all_free, None)
-        # A count cost whose signal is at its bound says so in its fit.
-        is_capped = (
-            objective.free & (best.x >= objective.upper) & (not isinstance(piece.cost, Counts))
-        )
+        # Counts with only their signal free have no shape to bend, and the fit notes the bound.
+        may_bend = objective.free.sum() > 1 or not isinstance(piece.cost, Counts)
+        is_capped = objective.free & (best.x >= objective.upper) & may_bend
         if any(roles[i].adds_counts and not is_capped[i] for i in piece.at):
             continue
         cost = piece.cost
         name = cost.kind if isinstance(cost, Adapter) else type(cost).__name__
-        remedy = "UnbinnedNLL or BinnedNLL" if isinstance(cost, Adapter) else "extended=False"
-        remedy = "iminuit's BinnedNLL" if isinstance(cost, Counts) else remedy
+        by_shape = "UnbinnedNLL or BinnedNLL" if isinstance(cost, Adapter) else "extended=False"
+        remedy = "" if isinstance(cost, Counts) else f", or fit only the shape with {by_shape}"
         raise ValueError(
             f"{name} is extended and holds {observed:.6g} events, but its model expects "
             f"{expected:.3g} and has no parameter that scales it within its limits; multiply "
-            f"the model by a free number of events, or fit only the shape with {remedy}"
+            f"the model by a free number of events{remedy}"
         )
 
 
 def _totals(cost: object, args: Args) -> tuple[float, float]:
     """Return the observed and expected events of an extended cost, and otherwise zeros."""
-    if isinstance(cost, ExtendedHistogram | Counts):
+    if isinstance(cost, ExtendedHistogram | Counts) and not cost.background_parameters:
         return cost.term().data[0].sum(), cost.term().means(args)[0].sum()
     if isinstance(cost, EventList):
         return (cost.number, cost.expected(args)) if cost.extended else (0.0, 0.0)

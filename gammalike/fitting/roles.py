@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -140,6 +140,8 @@ class Roles:
     def _role(self, i: int) -> Role:
         objective = self._objective
         role = Role(declared=None if self.declared is None else i in self.declared)
+        if role.declared is None and i in self._of_backgrounds:
+            role = Role(declared=False)
         if objective.free[i] and i not in objective.measurements():
             amount = self._amount(i)
             role = self._other(i, role) if amount is None else self._amplitude(i, role, amount)
@@ -148,6 +150,17 @@ class Roles:
         if role.declared is None and self._is_sole_signal(i, role):
             return replace(role, declared=True)
         return role
+
+    @cached_property
+    def _of_backgrounds(self) -> set[int]:
+        """The parameters that a cost has declared to describe its background."""
+        return {
+            i
+            for piece in self._objective.pieces
+            if piece.cost is not None
+            for i, name in zip(piece.at, piece.cost.parameters, strict=False)
+            if name in piece.cost.background_parameters
+        }
 
     def _amount(self, i: int) -> Amount | None:
         # A narrow line can fall between the points of the curve, but the counts still show it.
@@ -234,7 +247,9 @@ class Roles:
     def _is_sole_signal(self, i: int, role: Role) -> bool:
         """Whether a component is the only one with free parameters, so the rest is background."""
         objective = self._objective
-        unmeasured = set(objective.free_positions).difference(objective.measurements())
+        unmeasured = set(objective.free_positions).difference(
+            objective.measurements(), self._of_backgrounds
+        )
         return role.adds_counts and unmeasured <= {i, *role.shapes}
 
     def _neighbours(self, i: int) -> list[int]:

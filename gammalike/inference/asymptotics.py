@@ -31,8 +31,12 @@ def sober_ts(objective: Objective, null: Array, best: Array, ts: Array) -> Array
         law, data = part.term.law, part.term.data
         if law.counts_events:
             without = part.predict(null[part.at])
-            signal = part.predict(best[part.at])[-1] - without[-1]
-            terms.append(Residuals(signal, *law.residual_variance(data, without)))
+            with_it = part.predict(best[part.at])
+            variance, noise = law.residual_variance(data, without)
+            # A signal that outshines a bin's background makes the noise of that irrelevant.
+            halfway = tuple((a + b) / 2 for a, b in zip(without, with_it, strict=True))
+            noise = np.minimum(noise, 2 * law.residual_variance(data, halfway)[1])
+            terms.append(Residuals(with_it[-1] - without[-1], variance, noise))
     factor = dispersion(terms)
     widened = np.minimum(ts, 2 * _SMALL_TS - ts).clip(0)
     return np.where(factor > _SLIGHT, ts - (1 - 1 / factor) * widened, ts)
@@ -50,6 +54,10 @@ def rests_on_few(objective: Objective, null: Array, best: Array, ts: Array) -> M
             change = np.square(np.nan_to_num(after - before))
             squares += np.sum(counts * change, axis=-1)
             fourth += np.sum(counts * change**2, axis=-1)
+            if part.term.law.counts_events:  # an empty bin has no c, but adds to the TS like one
+                fourth += np.sum(
+                    (counts == 0) * np.square(2 * (np.exp(after) - np.exp(before))), axis=-1
+                )
     return np.asarray((ts > 1) & (np.maximum(ts, squares) ** 2 < _FEW * fourth))
 
 

@@ -96,10 +96,12 @@ def own_model(term: Any, at: Sequence[float], objective: Objective) -> Placed:
 def _own_models(objective: Objective) -> list[Placed]:
     """Return the model of each term that has one."""
     terms = objective.split(np.arange(len(objective.names), dtype=float))
+    backgrounds = {name for term, _ in terms for name in getattr(term, "background_parameters", ())}
     return [
         own_model(term, at, objective)
         for term, at in terms
         if getattr(term, "model", None) is not None
+        and not (backgrounds and set(describe(term)) <= backgrounds)
     ]
 
 

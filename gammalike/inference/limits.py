@@ -322,7 +322,8 @@ class _Statement:
         end = self._end(side, outermost=True)
         bound = self._bound(side)
         values = [end.value, *([] if end.expected is None else end.expected)]
-        if np.isfinite(bound) and bound in values and (side > 0 or bound != 0):
+        is_whole = bound == 1 and self.fit.objective.roles[self.quantity.at[0]].is_share
+        if np.isfinite(bound) and bound in values and (side > 0 or bound != 0) and not is_whole:
             name = self.quantity.name
             raise ValueError(
                 f"the limit on {name} lies beyond its bound, {bound:g}; widen its limits"

@@ -176,7 +176,7 @@ def _key(piece: Piece, fit: Fit) -> Hashable:
         lists = piece.cost.event_lists()
     except TypeError:  # one of iminuit's costs, whose domain was not given
         return None
-    return tuple((events.extended, _digest([events.x])) for events in lists)
+    return tuple((events.extended, _digest(events.identity)) for events in lists)
 
 
 def _digest(arrays: Any) -> tuple[bytes, ...]:

@@ -196,7 +196,7 @@ def propagate(
         deviations=deviations,
         samples=outcomes,
         unit=call.unit or "",
-        notes=notes,
+        notes=(*getattr(fit, "caveats", ()), *notes),
     )
 
 

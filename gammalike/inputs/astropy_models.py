@@ -22,12 +22,14 @@ class AstropyModel(Adapted):
         self._values = [np.array([p.value], float) for p in own]
         self._positions = [private.param_names.index(p.name) for p in free]
         self._tied = {name: rule for name, rule in private.tied.items() if rule}
-        self._input_units = [(private.input_units or {}).get(name) for name in private.inputs]
+        self._input_units = _input_units(private)
         if self._input_units[0] is not None:
             self.x_unit = standard_unit(self._input_units[0], "the model's input", energy_unit)
         # `evaluate` is ten times faster than a call, but leaves units and angles to its caller.
-        has_units = private.input_units or any(p.unit or p.internal_unit for p in own)
-        is_transformed = any(p._setter for p in own)
+        has_units = any(unit is not None for unit in self._input_units) or any(
+            p.unit or p.internal_unit for p in own
+        )
+        is_transformed = any(p._setter for p in own) or _fixes_inputs(private)
         self._is_bare = not (has_units or is_transformed or self._tied)
 
     @classmethod
@@ -95,3 +97,19 @@ def _components(model: Any) -> Iterator[Any]:
     yield from _components(model.left)
     if model.op != "fix_inputs":
         yield from _components(model.right)
+
+
+def _input_units(model: Any) -> list[Any]:
+    """Return the unit of each input. A compound model's own speaks for its leftmost part only."""
+    own = [(model.input_units or {}).get(name) for name in model.inputs]
+    if own.count(None) == len(own) and hasattr(model, "op") and model.op != "fix_inputs":
+        for part in (model.left, model.right):
+            if part.n_inputs == model.n_inputs and (units := _input_units(part)) != own:
+                return units
+    return own
+
+
+def _fixes_inputs(model: Any) -> bool:
+    if not hasattr(model, "op"):
+        return False
+    return model.op == "fix_inputs" or _fixes_inputs(model.left) or _fixes_inputs(model.right)

@@ -4,7 +4,7 @@ import numpy as np
 
 from gammalike.numerics.arrays import Array
 
-COARSEST_STEP = 0.45  # in turns of the highest harmonic; at 1/2 it meets its own alias
+_COARSEST_STEP = 0.45  # in turns of the highest harmonic; at 1/2 it meets its own alias
 _FEWEST_VALUES = 8  # distinct ones; fewer may be round by chance or by design
 _SAMPLE = 64  # distinct values at each end, as the step of floating-point numbers varies
 _NOISE = 8  # in units of the last place, which a shift and a change of unit may have added
@@ -59,10 +59,10 @@ def _has_breaks(distinct: Array) -> bool:
 def refuse_coarse_times(times: Array, highest: float) -> None:
     """Raise if times are rounded too coarsely for the highest harmonic of any frequency."""
     step = rounding_step(times)
-    if step * highest > COARSEST_STEP:
+    if step * highest > _COARSEST_STEP:
         raise ValueError(
             f"times are rounded to steps of {step:.3g}, which allows frequencies times harmonics "
-            f"up to {COARSEST_STEP / step:.3g}, not {highest:.3g}; lower those, or use the "
+            f"up to {_COARSEST_STEP / step:.3g}, not {highest:.3g}; lower those, or use the "
             "unrounded times (single precision and whole numbers lose digits for good)"
         )
 

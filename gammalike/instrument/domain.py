@@ -17,7 +17,9 @@ _TAIL_DECADES = np.array([0, 1, 2, 4, 8, 14, 21, 28, 29, 30])
 _FINE_TAIL_DECADES = np.r_[0:8:0.125, 8:31]  # affordable in one dimension
 _LANDMARKS = 32  # events at which the integration looks for a peak
 _NEGLIGIBLE = 1e-30  # share of all events
-_CEILING = 1.2  # between its nodes, a resolved density stays below this multiple of their largest
+
+CEILING = 1.2
+"""Between its nodes, a resolved density stays below this multiple of their largest value."""
 
 
 def read_events(events: Any, name: str, dimensions: int) -> tuple[Array, Mask | None]:
@@ -39,6 +41,25 @@ def read_bounds(bounds: Any) -> Array:
     return sides
 
 
+def read_gti(gti: Any, low: float = -np.inf, high: float = np.inf) -> Array:
+    """Return sorted intervals that do not overlap, as far as they lie between two ends."""
+    ends = np.atleast_2d(checks.array(gti, "gti", unit=checks.STANDARD))
+    checks.intervals(ends, "gti")
+    ends = ends[np.argsort(ends[:, 0])]
+    if np.any(ends[1:, 0] < ends[:-1, 1]):
+        raise ValueError("gti has intervals that overlap")
+    ends = ends.clip(low, high)
+    if not np.ptp(ends, axis=1).any():
+        raise ValueError(f"gti has no interval inside the domain ({low:g}, {high:g})")
+    return np.asarray(ends[ends[:, 1] > ends[:, 0]])
+
+
+def are_in(gti: Array, x: Array) -> Mask:
+    """Return which values lie in one of some sorted intervals."""
+    latest = np.searchsorted(gti[:, 0], x, "right") - 1
+    return np.asarray((latest >= 0) & (x <= gti[latest, 1]))
+
+
 def check_inside(events: Array, name: str, bounds: Array, keep: Mask | None) -> None:
     """Raise if an event that is not masked lies outside a box."""
     for row, (low, high) in zip(np.atleast_2d(events), bounds, strict=True):
@@ -55,10 +76,13 @@ def is_notable(counts: Array) -> Mask:
 class Domain:
     """A box whose sides may reach to infinity, with an integration grid laid where the events are.
 
-    ``breaks`` are known steps of the integrand.
+    ``breaks`` are known steps of the integrand. Outside of any ``gti``, the first axis is left out.
     """
 
-    def __init__(self, bounds: Array, events: Array, breaks: Any = ()) -> None:
+    def __init__(
+        self, bounds: Array, events: Array, breaks: Any = (), gti: Array | None = None
+    ) -> None:
+        self._gti = gti
         self.bounds = bounds
         self.dimensions = len(bounds)
         self._breaks = breaks
@@ -79,6 +103,10 @@ class Domain:
     def _cells(self, per_axis: int, decades: Array) -> Cells:
         sides = zip(self._outermost, self.bounds, strict=True)
         axes = [self._axis(row, low, high, per_axis + 1, decades) for row, (low, high) in sides]
+        if self._gti is not None:
+            cuts = np.unique(np.r_[axes[0][0], self._gti.ravel()])
+            is_good = are_in(self._gti, (cuts[:-1] + cuts[1:]) / 2)
+            axes[0] = cuts[:-1][is_good], cuts[1:][is_good], np.zeros(is_good.sum(), int)
         low, high, shell = (
             np.reshape(np.meshgrid(*part, indexing="ij"), (len(axes), -1))
             for part in zip(*axes, strict=True)
@@ -149,7 +177,7 @@ class Domain:
         """Draw events from the density ``f``, by rejection within the cells that resolve it."""
         cells = self.integrator.grid(f, args, stretch)
         x, jacobian = cells.nodes
-        ceiling = _CEILING * (f(x, args).reshape(jacobian.shape) * jacobian).max(axis=1).clip(0)
+        ceiling = CEILING * (f(x, args).reshape(jacobian.shape) * jacobian).max(axis=1).clip(0)
         events = x[..., :0]
         while events.shape[-1] < size:
             missing = size - events.shape[-1]

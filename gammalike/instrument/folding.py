@@ -25,6 +25,14 @@ from gammalike.instrument.nuisances import (
 from gammalike.instrument.response import Response
 from gammalike.instrument.shapes import Integrals
 from gammalike.numerics.arrays import Args, Array
+from gammalike.numerics.matrices import (
+    Matrix,
+    beside,
+    compact,
+    is_sparse,
+    scaled_rows,
+    summed_columns,
+)
 from gammalike.stats.kernels import TINY
 
 
@@ -108,21 +116,22 @@ class Folded:
 
     flux: Flux
     edges: Array
-    matrix: Array | None
+    matrix: Matrix | None
     exposure: Array
     bins: Bins
 
     @cached_property
-    def _plan(self) -> tuple[Integrals, Array | None]:
+    def _plan(self) -> tuple[Integrals, Matrix | None]:
         """The integrals over the true bins that matter, and the matrix from those to groups."""
         if self.matrix is None:
             used = self.bins.kept()
             weight = self.exposure
             matrix = None
         else:
-            weight = np.abs(self.matrix).sum(axis=1)  # negative elements must not cancel
+            weight = abs(self.matrix).sum(axis=1)  # negative elements must not cancel
             used = np.flatnonzero(weight) if weight.any() else np.arange(1)
-            matrix = self.matrix[used] / np.maximum(weight[used, None], TINY)
+            matrix = self.matrix if len(used) == len(weight) else self.matrix[used]
+            matrix = scaled_rows(matrix, 1 / np.maximum(weight[used], TINY))
         return Integrals(self.flux, self.edges[used], self.edges[used + 1], weight[used]), matrix
 
     def counts(self, args: Args) -> Array:
@@ -142,7 +151,7 @@ class Folded:
 
     def _migrate(self, true_counts: Array) -> Array:
         matrix = self._plan[1]
-        return self.bins.merge(true_counts) if matrix is None else true_counts.dot(matrix)
+        return self.bins.merge(true_counts) if matrix is None else true_counts @ matrix
 
     @property
     def key(self) -> Hashable:
@@ -159,7 +168,7 @@ class Folded:
     def joined(self, others: Sequence[Any]) -> Folded:
         """Return the counts of this and others in one, so that the flux is integrated once."""
         matrices = [self.matrix, *(other.matrix for other in others)]
-        return replace(self, matrix=np.hstack(matrices))  # type: ignore[arg-type]
+        return replace(self, matrix=beside(matrices))
 
 
 class Source:
@@ -216,8 +225,13 @@ class Source:
 
 def folding(flux: Flux, response: Response, bins: Bins) -> Folded:
     """Return what gives a flux's counts in some bins of a response."""
-    migration, exposure = response.migration, response.exposure
-    matrix = None if migration is None else bins.reduce(migration) * exposure[:, None]
+    migration: Matrix = response.migration
+    exposure = response.exposure
+    if is_sparse(migration) and not bins.is_whole:
+        migration = summed_columns(migration, bins.kept(), bins.labels()).tocsr()
+    elif migration is not None:
+        migration = bins.reduce(migration)
+    matrix = None if migration is None else compact(scaled_rows(migration, exposure))
     return Folded(flux, response.true_edges, matrix, exposure, bins)
 
 

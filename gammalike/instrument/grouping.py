@@ -30,6 +30,7 @@ LIKE_ALPHA = 1.25
 """The largest ratio of two alphas in a group. Merging unlike ones invents sources."""
 
 _SLIGHT_BACKGROUND = 1.0  # counts; an empty bin or two at the end of a spectrum hide less
+_MANY_GROUPS = 100  # whose slight biases add up to a tenth of an error
 _FEWEST_AMPLE_GROUPS = 4  # with fewer groups, their noise hardly widens the TS
 
 IsComplete = Callable[[int, float, float, float], bool]
@@ -51,7 +52,7 @@ class Channels:
     shape_id: Any
 
     enough: ClassVar[int] = SPARSE_MIN_OFF
-    """The worth of a group, from which it has no bias."""
+    """The worth of a group, from which even very many add up to no bias."""
 
     @staticmethod
     def joined(parts: Sequence[Channels]) -> Channels:
@@ -173,9 +174,11 @@ class GaussianChannels(Channels):
         return groups.merge(measured * self.weights(groups))
 
     def shares(self, groups: Bins) -> tuple[Array, Array]:
-        """Return shares of the background in proportion to the variances."""
-        weights = self.weights(groups)
-        return weights**2, weights
+        """Return shares of the background by the estimates, or if none is positive by variance."""
+        weights, estimate = self.weights(groups), self.moments[0].clip(0)
+        total = groups.merge(estimate)[groups.labels()]
+        shares = np.divide(estimate, total, out=weights**2, where=total > 0)
+        return shares, shares / (weights + TINY)
 
 
 def grouped_by_row(bins: Bins, channels: Channels, min_off: float) -> Bins:
@@ -237,13 +240,14 @@ def _completeness(channels: Channels) -> IsComplete:
     is_alike = (np.diff(channels.place) == 0) & (np.diff(channels.shape_id) == 0)
     is_like_next = [*(is_alike & (channels.shape_id[1:] >= 0)).tolist(), False]
     estimate, variance = map(np.sum, channels.moments)
-    ample = np.clip(_worth(estimate, variance) / _FEWEST_AMPLE_GROUPS, channels.enough, AMPLE_OFF)
+    enough = np.clip(_worth(estimate, variance) / _MANY_GROUPS, SPARSE_MIN_OFF, channels.enough)
+    ample = np.clip(_worth(estimate, variance) / _FEWEST_AMPLE_GROUPS, enough, AMPLE_OFF)
     units = channels.unit.tolist()
 
     def is_complete(k: int, worth: float, variance: float, n_on: float) -> bool:
         if is_like_next[k]:  # merging loses nothing here
             return bool(worth >= ample)
-        return worth >= channels.enough or n_on >= _outshining(units[k] * channels.unseen(variance))
+        return bool(worth >= enough or n_on >= _outshining(units[k] * channels.unseen(variance)))
 
     return is_complete
 

@@ -43,6 +43,17 @@ class Signature:
         self.parameters = dict(parameters)
         self.measurements: dict[str, Measurement] = {}
 
+    def add_background(self, background: Model, names: Sequence[str] | None) -> slice:
+        """Register the parameters of a background's model, and return their positions."""
+        own, first = background.parameters(names), len(self.parameters)
+        if clash := sorted(set(own) & set(self.parameters)):
+            raise ValueError(
+                f"model and background both have {', '.join(clash)}; rename those of the "
+                "background with background_name="
+            )
+        self.parameters |= own
+        return slice(first, len(self.parameters))
+
     def add(
         self, keyword: str, given: Any, rule: str = checks.POSITIVE, *, signed: bool = False
     ) -> Factor:

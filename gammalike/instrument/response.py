@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
 
 from gammalike.inputs import checks
@@ -22,10 +23,13 @@ from gammalike.inputs.units import (
     unit_of,
 )
 from gammalike.numerics.arrays import Array
+from gammalike.numerics.matrices import Matrix, compact, is_sparse, scaled_rows
 from gammalike.numerics.quadrature import bin_integrator
 
 _MAX_NEGATIVE_SHARE = 0.01
 """Of a response's sum. Calibrations leave a few small negative elements, but never this much."""
+_SAME_EDGE = 1e-6  # relative, as files hold single precision
+_MOST_ELEMENTS = 2e8  # of a sum of responses, or 2.4 GB
 
 
 class Response(Frozen):
@@ -34,6 +38,7 @@ class Response(Frozen):
     .. math:: s_j = \sum_i M_{ij}\, X_i \int_{E_i}^{E_{i+1}} f(E)\, dE
 
     The integration adapts to the model, so breaks and lines narrower than a bin are right.
+    Responses with the same ``edges`` add up, also if their true bins differ.
 
     Parameters
     ----------
@@ -43,7 +48,7 @@ class Response(Frozen):
         :math:`X_i`, effective area times live time in cm2 s, for each true bin.
     true_edges : array-like, optional
         Edges of the true bins, if they are not ``edges``.
-    migration : array-like, optional
+    migration : array-like or sparse array, optional
         :math:`M_{ij}`, the probability that an event in true bin i is seen in bin j. Its shape
         is (true bins, observed bins), as in OGIP files and Gammapy. Negative elements, which some
         calibrations leave, are kept while they make up less than 1 % of :math:`\sum M_{ij} X_i`.
@@ -59,7 +64,7 @@ class Response(Frozen):
     edges: Array
     true_edges: Array
     exposure: Array
-    migration: Array | None
+    migration: Matrix | None
     units: dict[str, str]
     """The units of the edges, as ``x``, and of the ``exposure``, if they came as quantities."""
     energy_unit: str | None
@@ -92,6 +97,26 @@ class Response(Frozen):
             units=units,
             energy_unit="TeV" if holds_energy(units.get("x")) else None,
         )
+
+    def __add__(self, other: Any) -> "Response":
+        if isinstance(other, int) and other == 0:  # as from sum()
+            return self
+        if not isinstance(other, Response):
+            return NotImplemented
+        shapes = self.edges.shape, other.edges.shape
+        if shapes[0] != shapes[1] or not np.allclose(self.edges, other.edges, _SAME_EDGE, 0):
+            raise ValueError(f"responses add up only with the same edges, not {self} and {other}")
+        units = self.units | other.units
+        energy_units = {self.energy_unit, other.energy_unit} - {None}
+        if units != other.units | self.units or len(energy_units) > 1:
+            raise ValueError(
+                "responses add up only if their edges and exposures have the same units"
+            )
+        total = _added(self, other)
+        total._store(units=units, energy_unit=self.energy_unit or other.energy_unit)
+        return total
+
+    __radd__ = __add__
 
     def declared(self, energy_unit: str) -> "Response":
         """Return the same response, knowing that its edges are in an energy unit."""
@@ -181,20 +206,56 @@ class Response(Frozen):
         return f"Response({span}{folded})"
 
 
-def _read_migration(migration: ArrayLike, shape: tuple[int, int], exposure: Array) -> Array:
-    matrix = checks.array(migration, "migration")
+def _added(first: Response, second: Response) -> Response:
+    """Return the sum on the true edges of both. Each part of a bin has that bin's row."""
+    if first.migration is None and second.migration is None:
+        return Response(first.edges, first.exposure + second.exposure)
+    edges = np.union1d(first.true_edges, second.true_edges)
+    edges = edges[np.diff(edges, prepend=-np.inf) > _SAME_EDGE * np.abs(edges)]
+    exposures, matrices = zip(*(_on(response, edges) for response in (first, second)), strict=True)
+    exposure = sum(exposures)
+    shares = [own / np.where(exposure > 0, exposure, 1.0) for own in exposures]
+    migration = sum(map(scaled_rows, matrices, shares))
+    return Response(first.edges, exposure, true_edges=edges, migration=compact(migration))
+
+
+def _on(response: Response, edges: Array) -> tuple[Array, Matrix]:
+    """Return the exposure and the sparse migration on finer true bins."""
+    parents = np.searchsorted(response.true_edges, (edges[:-1] + edges[1:]) / 2) - 1
+    is_inside = (parents >= 0) & (parents < len(response.exposure))
+    parents = np.where(is_inside, parents, 0)
+    own = (
+        scipy.sparse.eye_array(len(response.exposure))
+        if response.migration is None
+        else response.migration
+    )
+    matrix = scipy.sparse.csr_array(own)
+    if (size := np.diff(matrix.indptr)[parents].sum(dtype=float)) > _MOST_ELEMENTS:
+        raise ValueError(
+            f"the sum would have {size:.2g} elements, but the limit is {_MOST_ELEMENTS:.0e}"
+        )
+    return response.exposure[parents] * is_inside, matrix[parents]
+
+
+def _read_migration(migration: Any, shape: tuple[int, int], exposure: Array) -> Matrix:
+    if is_sparse(migration):
+        matrix = scipy.sparse.csr_array(migration, dtype=float, copy=True)
+        matrix.sum_duplicates()
+        elements = checks.array(matrix.data, "migration")
+    else:
+        matrix = elements = frozen(checks.array(migration, "migration"))
     if matrix.shape != shape:
         raise ValueError(
             f"migration must have shape (true bins, observed bins) = {shape}, "
             f"but has {matrix.shape}"
         )
-    if matrix.min() < 0:
-        is_negative = matrix < 0
-        negative = -exposure @ matrix.sum(axis=1, where=is_negative)
-        if negative > _MAX_NEGATIVE_SHARE * (exposure @ matrix.sum(axis=1)):
+    if elements.min(initial=0) < 0:
+        total, size = exposure @ matrix.sum(axis=1), exposure @ abs(matrix).sum(axis=1)
+        if (size - total) / 2 > _MAX_NEGATIVE_SHARE * total:
             rule = f"non-negative, apart from {_MAX_NEGATIVE_SHARE:.0%} of its sum"
-            checks.require(~is_negative, "migration", rule, matrix)
-    return frozen(matrix)
+            checks.require(elements >= 0, "migration", rule, elements)
+    elements.flags.writeable = False
+    return matrix
 
 
 def _read_units(edges: Any, true_edges: Any, exposure: Any) -> dict[str, str]:

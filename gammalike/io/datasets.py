@@ -44,11 +44,19 @@ def from_gammapy(dataset: Any) -> Spectrum:
     else:
         good = dataset.mask.data.ravel().astype(bool)
     fields = _observation(dataset)
+    templates = [model for model in dataset.models or () if "TemplateNPredModel" in model.tag]
     if dataset.tag == "SpectrumDatasetOnOff":
+        if templates:
+            raise ValueError(
+                f"dataset {dataset.name!r} has a template of counts beside its OFF counts"
+            )
         fields["n_off"] = _per_channel(dataset.counts_off, good)
         fields["alpha"], fields["notes"] = _alpha(dataset, good)
-    elif dataset.background is not None:
-        fields["background"] = _per_channel(dataset.npred_background(), good)
+    else:
+        backgrounds = [dataset.npred_background()] if dataset.background is not None else []
+        backgrounds += [dataset.npred_signal(model_names=[model.name]) for model in templates]
+        if backgrounds:
+            fields["background"] = sum(_per_channel(part, good) for part in backgrounds)
     n_on = _per_channel(dataset.counts, good)
     return checked_for_response(Spectrum(n_on, response, good, **fields))
 
@@ -58,6 +66,10 @@ def _check(dataset: Any) -> None:
     if getattr(dataset, "tag", None) not in ("SpectrumDataset", "SpectrumDatasetOnOff"):
         raise TypeError(
             f"dataset must be one Gammapy spectrum data set, not {type(dataset).__name__}"
+        )
+    if dataset.stat_type not in ("cash", "wstat"):
+        raise ValueError(
+            f"dataset {dataset.name!r} has the statistic {dataset.stat_type!r}, not cash or wstat"
         )
     required = ["counts", "exposure"]
     if dataset.tag == "SpectrumDatasetOnOff":

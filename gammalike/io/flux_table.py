@@ -23,6 +23,8 @@ FLUX_UNITS = {
 """The standard's SED types, each with its unit here."""
 POWERS = {"flux": 0, "eflux": 1}
 """The types that are integrals, with the power of the energy under the integral."""
+ONE_SIDED = "UL_CL1S"
+"""Our keyword for the one-sided level of limits."""
 
 _COLUMNS = "e_min", "e_max", "energy", "flux", "flux_errn", "flux_errp", "flux_limit", "ts"
 
@@ -35,9 +37,14 @@ class FluxTable(Table):
     ----------
     sed_type : {"dnde", "flux", "eflux"}
         Whether a model is compared at ``energy``, or through the integral of f or E f over the
-        band. Such an integral is held as the flux that it means for an E^-2 spectrum.
+        band. Such an integral is held as the flux that it means for the table's reference spectrum,
+        or else for E^-2.
+    row_types : array of str
+        The same for each row, since they may differ.
+    scale : array
+        The flux of each row over that for E^-2 at the geometric centre.
     e_min, e_max, energy : array
-        The band, and the energy of the point. For an integral, that is the geometric centre.
+        The band, and the energy of the point. For E^-2, that is the geometric centre.
     flux, flux_errn, flux_errp : array
         The differential flux with its lower and upper 1 sigma errors, in ``energy_unit``, cm and s.
     flux_limit, is_limit : array
@@ -64,6 +71,8 @@ class FluxTable(Table):
     scan_delta_ts: Array
     cl: float | None
     energy_unit: str
+    row_types: Any = None
+    scale: Any = 1.0
 
     @property
     def has_scan(self) -> Mask:
@@ -109,26 +118,33 @@ class FluxTable(Table):
         scanned = used & self.has_scan & scans
         options = {"energy_unit": self.energy_unit} | options
         costs: list[Chi2 | Tabulated] = []
-        if scanned.any():
-            costs.append(self._tabulated(scanned, model, options))
-        if (used & ~scanned).any():
-            options["limit_cl"] = self.cl if limit_cl is None else limit_cl
-            costs.append(self._chi2(used & ~scanned, model, options))
+        for sed_type in FLUX_UNITS:
+            own = used & (
+                np.asarray(self.sed_type if self.row_types is None else self.row_types) == sed_type
+            )
+            if (own & scanned).any():
+                costs.append(self._tabulated(sed_type, own & scanned, model, options))
+            if (own & ~scanned).any():
+                level = {"limit_cl": self.cl if limit_cl is None else limit_cl}
+                costs.append(self._chi2(sed_type, own & ~scanned, model, options | level))
+        costs[0] = costs[0].with_source_notes(self.notes)
         return costs[0] if len(costs) == 1 else Sum(*costs)
 
-    def _bands(self, rows: Mask) -> Bands | None:
-        if self.sed_type not in POWERS:
+    def _bands(self, sed_type: str, rows: Mask) -> Bands | None:
+        if sed_type not in POWERS:
             return None
-        return Bands(self.e_min[rows], self.e_max[rows], POWERS[self.sed_type])
+        return Bands(self.e_min[rows], self.e_max[rows], POWERS[sed_type])
 
-    def _tabulated(self, rows: Mask, model: Function, options: dict[str, Any]) -> Tabulated:
-        values = np.ma.masked_invalid(self.scan_flux[rows])
+    def _tabulated(
+        self, sed_type: str, rows: Mask, model: Function, options: dict[str, Any]
+    ) -> Tabulated:
+        values = np.ma.masked_invalid((self.scan_flux.T / self.scale).T[rows])
         delta_ts = np.ma.masked_invalid(self.scan_delta_ts[rows])
-        if bands := self._bands(rows):
+        if bands := self._bands(sed_type, rows):
             return BandTabulated(bands, values, delta_ts, model, **options)
         return Tabulated(values, delta_ts, self.energy[rows], model, **options)
 
-    def _chi2(self, rows: Mask, model: Function, options: dict[str, Any]) -> Chi2:
+    def _chi2(self, sed_type: str, rows: Mask, model: Function, options: dict[str, Any]) -> Chi2:
         lacking = rows & ~self.is_limit & np.isnan(self.flux + self.flux_errp)
         if lacking.any():
             raise ValueError(f"{list_rows(lacking)} can be used only with scans=True")
@@ -139,13 +155,13 @@ class FluxTable(Table):
                 f"{list_rows(rows & self.is_limit)} needs; give the one-sided level, "
                 "such as limit_cl=0.95"
             )
-        y = np.where(self.is_limit, self.flux_limit, self.flux)[rows]
-        lower = self.flux_errn[rows]
-        upper = self.flux_errp[rows]
+        y = (np.where(self.is_limit, self.flux_limit, self.flux) / self.scale)[rows]
+        lower = (self.flux_errn / self.scale)[rows]
+        upper = (self.flux_errp / self.scale)[rows]
         options = options | {"is_limit": is_limit}
         if not np.array_equal(lower[~is_limit], upper[~is_limit]):
             options["yerror_upper"] = upper
-        if bands := self._bands(rows):
+        if bands := self._bands(sed_type, rows):
             return BandChi2(bands, y, lower, model, **options)
         return Chi2(self.energy[rows], y, lower, model, **options)
 

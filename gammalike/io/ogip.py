@@ -1,15 +1,20 @@
 """An OGIP spectrum, put together from the files that it names."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from gammalike.astro.spectrum import Spectrum, checked_for_response
+from gammalike.instrument.bins import Bins
+from gammalike.instrument.response import Response
 from gammalike.io import pha
 from gammalike.io.fits import Extension, Link, PathLike, check_energy_unit, named, opened
 from gammalike.io.pha import Channels
 from gammalike.io.rmf import read_response
+from gammalike.numerics.arrays import Array
+from gammalike.numerics.matrices import summed_columns
 
 
 def read_ogip(
@@ -25,6 +30,7 @@ def read_ogip(
     ``alpha`` is the ratio of ``EXPOSURE * BACKSCAL * AREASCAL`` between the ON and the OFF file.
     A background with Gaussian errors is scaled by it. Channels with a bad ``QUALITY`` in either
     file are left out. ``GROUPING`` is not applied, as a Poisson likelihood needs none.
+    Net rates with Gaussian errors are grouped, and give a `Chi2`.
 
     Parameters
     ----------
@@ -45,7 +51,7 @@ def read_ogip(
     Raises
     ------
     ValueError, FileNotFoundError
-        Naming the file and the cause, for anything that is not raw counts with a response.
+        Naming the file and the cause, for anything that is not a spectrum with a response.
 
     Examples
     --------
@@ -59,6 +65,8 @@ def read_ogip(
     check_energy_unit(energy_unit)
     link = Link.parse(path)
     with opened(link.path) as tables:
+        if any(table.word("EXTNAME").endswith("COUNTS_BANDS") for table in tables):
+            raise ValueError("it is in Gammapy's own format; read it there, and use from_gammapy")
         table = pha.spectrum_table(tables, link)
         on = pha.read_source(table)
         if _name(table.value("CORRFILE")) and table.value("CORRSCAL") not in (0, "", None):
@@ -71,13 +79,22 @@ def read_ogip(
             raise ValueError("it names no response (RESPFILE); pass one with rmf=")
         times = pha.read_times(table, tables)
         source_rows = pha.spectra_in(table)
-    response, rows = read_response(rmf_link, arf_link, on, energy_unit)
+        if on.error is not None:
+            labels, systematic = pha.groups_of(table)
+            if off_link is not None or off is not None:
+                raise ValueError(
+                    "it has Gaussian errors, as if background-subtracted, but names a background "
+                    "too; pass background='none' if it is net"
+                )
+    response, rows, of_response = read_response(rmf_link, arf_link, on, energy_unit)
     if off_link is not None:
         off = _read_background(off_link, link, source_rows, on)
 
     per_channel: dict[str, Any] = {"n_on": on.counts, "good": on.good}
+    if on.error is not None:
+        per_channel["error"] = on.error
     per_channel |= _background_fields(on, off)
-    notes = [*on.notes, *(off.notes if off else ())]
+    notes = [*on.notes, *of_response, *(off.notes if off else ())]
     if lost := np.delete(on.counts * on.good, rows).sum():
         notes.append(f"{lost:g} counts in channels of zero width are left out")
     spectrum = Spectrum(
@@ -89,7 +106,35 @@ def read_ogip(
         notes=tuple(dict.fromkeys(notes)),
         **times,
     )
+    if on.error is not None:
+        return _grouped(spectrum, labels[rows], systematic[rows])
     return checked_for_response(spectrum)
+
+
+def _grouped(spectrum: Spectrum, labels: Any, systematic: Array) -> Spectrum:
+    """Return a net spectrum in the file's groups, for which alone its errors may be given."""
+    assert spectrum.error is not None
+    response, size = spectrum.response, len(labels)
+    groups = Bins((size,), starts=np.flatnonzero(np.diff(labels, prepend=-1)))
+    migration = summed_columns(response.migration, np.arange(size), groups.labels())
+    edges = response.edges[np.r_[groups.starts, size]]
+    error = np.hypot(
+        groups.merge(spectrum.error**2) ** 0.5, groups.merge(systematic * spectrum.n_on)
+    )
+    good = groups.merge(~spectrum.good) == 0
+    notes = spectrum.notes
+    if lacking := np.sum(good & (error == 0)):
+        notes += (f"{lacking} channels without an error are left out",)
+    return replace(
+        spectrum,
+        n_on=groups.merge(spectrum.n_on),
+        response=Response(
+            edges, response.exposure, true_edges=response.true_edges, migration=migration
+        ),
+        good=good & (error > 0),
+        error=error,
+        notes=notes,
+    )
 
 
 def _name(value: Any) -> str:

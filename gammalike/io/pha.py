@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gammalike.inputs import checks
-from gammalike.io.fits import Extension, Indices, Link, named, only
+from gammalike.io.fits import Extension, Indices, Link, named, only, parse_unit
 from gammalike.numerics.arrays import Array, Mask
 
 # Files round their numbers, mostly to single precision, so equal ones may differ by this much.
@@ -15,7 +15,7 @@ _ERROR_RTOL = 1e-3
 
 _DUBIOUS = 2  # the QUALITY that grouping tools give to channels left over from the last group
 _CONTINUES_GROUP = -1
-_DAY = 86_400.0
+_TIME_UNITS = {"cy": "100 yr", "sec": "s", "seconds": "s", "days": "d"}  # that astropy lacks
 _SIDES = {"BACKGROUND_UP": "BACKSCUP", "BACKGROUND_DOWN": "BACKSCDN"}
 
 
@@ -34,6 +34,8 @@ class Channels(NamedTuple):
     backscal: Array | None
     """None if the file states none, and 1 was taken."""
     notes: tuple[str, ...] = ()
+    times: Any = 1.0
+    """The exposure of each channel."""
 
 
 def spectrum_table(tables: list[Extension], link: Link, *, background: bool = False) -> Extension:
@@ -61,17 +63,24 @@ def counts_column(table: Extension) -> str:
 
 
 def read_source(table: Extension) -> Channels:
-    """Return raw counts, and refuse anything else."""
-    remedy = "so it is not Poisson; use the total spectrum with its background"
-    if table.word("HDUCLAS2") == "NET":
-        raise ValueError(f"it is background-subtracted (HDUCLAS2 = NET), {remedy}")
+    """Return raw counts, or net counts with Gaussian errors, and refuse anything else."""
+    remedy = "but it has no Gaussian errors (STAT_ERR); use the total spectrum with its background"
     found = _read(table)
+    is_net = table.word("HDUCLAS2") == "NET"
+    is_uncounted = np.any(found.counts < 0) or (
+        _is_fractional(found) and _has_own_errors(table, found)
+    )
+    error = _stated_error(table, found)
+    if error.any() and (is_net or (is_uncounted and _denies_poisson(table))):
+        return found._replace(error=error)
+    if is_net:
+        raise ValueError(f"it is background-subtracted (HDUCLAS2 = NET), {remedy}")
     if np.any(found.counts < 0):
         raise ValueError(f"it has negative counts, as if background-subtracted, {remedy}")
     if _is_fractional(found) and _has_own_errors(table, found):
         raise ValueError(
-            f"it has fractional counts with errors of their own, as if background-subtracted, "
-            f"{remedy}"
+            "it has fractional counts with errors of their own, as if background-subtracted, "
+            "but its POISSERR is true; correct that, or use the total spectrum"
         )
     return _as_poisson(table, found, "source")
 
@@ -102,14 +111,15 @@ def read_sides(table: Extension, source: Channels) -> Channels | None:
 
 
 def _read(table: Extension) -> Channels:
-    exposure = checks.scalar(table.field("EXPOSURE")[0], "EXPOSURE", checks.POSITIVE)
     good, notes = _quality(table)
+    exposure = checks.scalar(table.field("EXPOSURE").max(), "EXPOSURE", checks.POSITIVE)
+    times = _in_good(table, "EXPOSURE", good, None, exposure)
     column = counts_column(table)
     values = table.field(column)
     values = np.where(good | (values >= 0), values, 0)  # bad channels may hold anything
-    counts = checks.array(values, column) * (exposure if column == "RATE" else 1)
+    counts = checks.array(values, column) * (times if column == "RATE" else 1)
 
-    areascal = _in_good(table, "AREASCAL", good, 1.0, 1.0)
+    areascal = _in_good(table, "AREASCAL", good, 1.0, 1.0) * (times / exposure)
     backscal = _in_good(table, "BACKSCAL", good, 1.0, 1.0)
     acceptance = exposure * backscal * areascal
     checks.require((acceptance > 0) | (counts == 0), "BACKSCAL * AREASCAL", "positive", acceptance)
@@ -124,6 +134,7 @@ def _read(table: Extension) -> Channels:
         acceptance=acceptance,
         backscal=None if table.value("BACKSCAL") is None else backscal,
         notes=notes,
+        times=times,
     )
 
 
@@ -134,12 +145,21 @@ def _quality(table: Extension) -> tuple[Mask, tuple[str, ...]]:
     """
     quality = checks.array(table.field("QUALITY", 0), "QUALITY")
     is_grouped = np.any(table.field("GROUPING", 0) == _CONTINUES_GROUP)
-    left_over = (quality == _DUBIOUS) & is_grouped
+    # They come last, or before bad channels. Others have been marked for some other reason.
+    others = np.flatnonzero(quality != _DUBIOUS)
+    following = np.r_[quality[others], 1][np.searchsorted(others, np.arange(len(quality)))]
+    left_over = (quality == _DUBIOUS) & is_grouped & (following != 0)
     note = (
         f"{left_over.sum()} channels that grouping left over (QUALITY 2) are used, "
         "as the grouping is not"
     )
     return (quality == 0) | left_over, (note,) if left_over.any() else ()
+
+
+def groups_of(table: Extension) -> tuple[Indices, Array]:
+    """Return the number of each channel's group, and its fractional systematic error."""
+    labels = np.cumsum(table.field("GROUPING", 0) != _CONTINUES_GROUP)
+    return labels, _in_good(table, "SYS_ERR", _quality(table)[0], 0.0)
 
 
 def _in_good(
@@ -168,7 +188,7 @@ def _denies_poisson(table: Extension) -> bool:
 def _stated_error(table: Extension, found: Channels) -> Array:
     """Return ``STAT_ERR`` in counts."""
     error = _in_good(table, "STAT_ERR", found.good, 0.0)
-    return error * (found.exposure if counts_column(table) == "RATE" else 1)
+    return error * (found.times if counts_column(table) == "RATE" else 1)
 
 
 def _systematic(table: Extension, found: Channels) -> Array:
@@ -226,10 +246,26 @@ def read_times(table: Extension, tables: list[Extension]) -> dict[str, Any]:
     reference = _reference(clock)
     if reference is None:
         return {}
-    elapsed = np.array([start, stop], float) + float(clock.value("TIMEZERO") or 0)
-    start, stop = reference + elapsed / (1 if clock.word("TIMEUNIT") == "D" else _DAY)
+    elapsed = np.array([start, stop], float) + _offset(clock)
+    start, stop = reference + elapsed * _days_per_unit(clock)
     time_scale = clock.word("TIMESYS") if clock.value("TIMESYS") else None
     return {"start": float(start), "stop": float(stop), "time_scale": time_scale}
+
+
+def _offset(table: Extension) -> float:
+    """Return what is added to the times, under any of its names."""
+    for names in (["TIMEZERO"], ["TIMEZERI", "TIMEZERF"], ["TIMEOFFS"]):
+        if any(given := [table.value(name) or 0 for name in names]):
+            return float(sum(map(float, given)))
+    return 0.0
+
+
+def _days_per_unit(table: Extension) -> float:
+    written = table.word("TIMEUNIT").lower() if table.value("TIMEUNIT") else "s"
+    try:
+        return float(parse_unit(_TIME_UNITS.get(written, written)).to("d"))
+    except ValueError:
+        raise ValueError(f"its TIMEUNIT, {written!r}, is no unit of time") from None
 
 
 def _own_times(table: Extension) -> tuple[Any, Any]:

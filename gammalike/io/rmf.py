@@ -1,14 +1,19 @@
 """OGIP response files (memo CAL/GEN/92-002): the matrix and the effective area."""
 
+import operator
 import re
+from functools import reduce
+from typing import Any
 
 import numpy as np
+import scipy
 
 from gammalike.inputs import checks
 from gammalike.instrument.response import Response
 from gammalike.io.fits import Extension, Indices, Link, blaming, named, only, opened
 from gammalike.io.pha import Channels
-from gammalike.numerics.arrays import Array
+from gammalike.numerics.arrays import Array, Mask
+from gammalike.numerics.matrices import Matrix, compact, scaled_rows
 from gammalike.stats.kernels import TINY
 
 # Files round their numbers, mostly to single precision, so equal ones may differ by this much.
@@ -22,39 +27,65 @@ _MAX_REDISTRIBUTED = 1.5
 
 def read_response(
     rmf: Link, arf: Link | None, source: Channels, unit: str
-) -> tuple[Response, Indices]:
-    """Return the response, and the spectrum's rows in the order of its increasing energies."""
+) -> tuple[Response, Indices, tuple[str, ...]]:
+    """Return the response, the spectrum's rows in the order of its energies, and notes."""
+    notes: list[str] = []
     with opened(rmf.path) as tables:
-        matrices = named(tables, "MATRIX", "SPECRESP MATRIX", "RSP_MATRIX")
-        table = matrices[rmf.index_among(len(matrices), "matrices")]
         bounds = only(named(tables, "EBOUNDS"))
-        true_edges, true_order = _edges(table, "ENERG_LO", "ENERG_HI", unit)
-        matrix = _read_matrix(table, bounds)
         columns = _columns(source.number, bounds.field("CHANNEL").astype(int))
-        edges, rows = _channel_edges(bounds, columns, unit)
-
-        _require_one_area(table, matrix, arf)
-        if arf is None:
-            row_sums = np.abs(matrix).sum(axis=1)
-            area = row_sums[true_order] * table.unit_factor("MATRIX", "cm2", "cm2")
-            matrix /= np.maximum(row_sums[:, None], TINY)
-    if arf is not None:
-        area = _read_area(arf, true_edges, unit)
-
-    first = 1 if true_edges[0] <= 0 else 0  # a power law has no integral from 0
-    # A grating's matrix takes 0.5 GB, so it is copied as seldom as can be.
-    matrix = matrix[np.ix_(true_order[first:], columns[rows])]
-    matrix *= source.areascal[rows]
-    exposure = area[first:] * source.exposure
+        edges, rows = _channel_edges(bounds, columns, source.good, unit)
+        parts = []
+        for table in _matrices(tables, rmf, notes):
+            matrix = _read_matrix(table, bounds, notes)
+            _require_one_area(table, matrix, arf)
+            true_edges, order = _edges(table, "ENERG_LO", "ENERG_HI", unit)
+            if not np.array_equal(order, np.arange(matrix.shape[0])):
+                matrix = matrix[order]
+            if not np.array_equal(columns[rows], np.arange(matrix.shape[1])):
+                matrix = matrix[:, columns[rows]]
+            matrix.data *= source.areascal[rows][matrix.indices]
+            factor = table.unit_factor("MATRIX", "cm2", "cm2") if arf is None else 1.0
+            parts.append(Response(edges, factor, true_edges=true_edges, migration=compact(matrix)))
+            del matrix  # which may be large
+        total = reduce(operator.add, parts)
+    migration: Matrix = total.migration
+    true_edges, area = total.true_edges, total.exposure
+    if arf is None:
+        sums = abs(migration).sum(axis=1)
+        area, migration = area * sums, scaled_rows(migration, 1 / np.maximum(sums, TINY))
+    else:
+        area = area * _read_area(arf, true_edges, unit)
+    if true_edges[0] <= 0:  # a power law has no integral from 0
+        true_edges, area, migration = true_edges[1:], area[1:], migration[1:]
+    del parts, total
     with blaming(rmf.path):
-        return Response(edges, exposure, true_edges=true_edges[first:], migration=matrix), rows
+        response = Response(
+            edges, area * source.exposure, true_edges=true_edges, migration=migration
+        )
+    return response, rows, tuple(notes)
+
+
+def _matrices(tables: list[Extension], rmf: Link, notes: list[str]) -> list[Extension]:
+    """Return the matrices that add up. Those of different times are alternatives instead."""
+    matrices = named(tables, "MATRIX", "SPECRESP MATRIX", "RSP_MATRIX")
+    versions = {table.value("EXTVER") for table in matrices}
+    times = {(table.value("TSTART"), table.value("RSP_NUM")) for table in matrices}
+    add_up = len(matrices) > 1 and len(versions) == len(matrices) and len(times) == 1
+    if add_up and rmf.number is None:
+        notes.append(f"the {len(matrices)} matrices of {rmf.path.name} are added")
+        return matrices
+    if add_up:
+        notes.append(f"only one of the {len(matrices)} matrices of {rmf.path.name} is used")
+    return [matrices[rmf.index_among(len(matrices), "matrices")]]
 
 
 def _energies(table: Extension, name: str, unit: str) -> Array:
     return checks.array(table.field(name), name) * table.unit_factor(name, "keV", unit)
 
 
-def _edges(table: Extension, low: str, high: str, unit: str) -> tuple[Array, Indices]:
+def _edges(
+    table: Extension, low: str, high: str, unit: str, rows: Any = None
+) -> tuple[Array, Indices]:
     """Return the edges of contiguous bins, and the rows of those with a width, in that order."""
     starts = _energies(table, low, unit)
     stops = _energies(table, high, unit)
@@ -62,6 +93,7 @@ def _edges(table: Extension, low: str, high: str, unit: str) -> tuple[Array, Ind
     upper = np.maximum(starts, stops)
     order = np.argsort(lower, kind="stable")
     order = order[upper[order] > lower[order]]
+    order = order if rows is None else order[np.isin(order, rows)]
     if not order.size:
         raise ValueError(f"no bin from {low} to {high} has a width")
     lower = lower[order]
@@ -74,9 +106,20 @@ def _edges(table: Extension, low: str, high: str, unit: str) -> tuple[Array, Ind
     return checks.edges(np.r_[lower, upper[-1]], low), order
 
 
-def _channel_edges(bounds: Extension, columns: Indices, unit: str) -> tuple[Array, Indices]:
-    """Return the edges of the spectrum's channels, and the rows of those with a width."""
-    edges, order = _edges(bounds, "E_MIN", "E_MAX", unit)
+def _channel_edges(
+    bounds: Extension, columns: Indices, good: Mask, unit: str
+) -> tuple[Array, Indices]:
+    """Return the edges of the spectrum's channels, and the rows of those with a width.
+
+    Bad channels beyond the good ones, such as overflows, are left out if they do not adjoin.
+    """
+    try:
+        edges, order = _edges(bounds, "E_MIN", "E_MAX", unit)
+    except ValueError:
+        if not good.any():
+            raise
+        inner = np.arange(columns[good].min(), columns[good].max() + 1)
+        edges, order = _edges(bounds, "E_MIN", "E_MAX", unit, inner)
     _, bins, rows = np.intersect1d(order, columns, return_indices=True)
     rows = rows[np.argsort(bins)]
     is_repeated = len(np.unique(columns)) < len(columns)
@@ -85,7 +128,7 @@ def _channel_edges(bounds: Extension, columns: Indices, unit: str) -> tuple[Arra
     return edges[bins.min() : bins.max() + 2], rows
 
 
-def _require_one_area(table: Extension, matrix: Array, arf: Link | None) -> None:
+def _require_one_area(table: Extension, matrix: Matrix, arf: Link | None) -> None:
     """Raise unless the effective area is either in the matrix or in an ARF."""
     in_matrix = _includes_area(table, matrix, has_arf=arf is not None)
     if in_matrix and arf is not None:
@@ -96,7 +139,7 @@ def _require_one_area(table: Extension, matrix: Array, arf: Link | None) -> None
         raise ValueError("it holds no effective area, and no ARF is named (ANCRFILE); pass arf=")
 
 
-def _includes_area(table: Extension, matrix: Array, has_arf: bool) -> bool:
+def _includes_area(table: Extension, matrix: Matrix, has_arf: bool) -> bool:
     """Whether a matrix is a full response, by its class, its unit or its size."""
     kind = table.word("HDUCLAS3")
     if kind in ("REDIST", "DETECTOR", "FULL"):
@@ -120,21 +163,27 @@ def _columns(channels: Indices, response_channels: Indices) -> Indices:
     return channels - int(response_channels[0])
 
 
-def _read_matrix(table: Extension, bounds: Extension) -> Array:
-    """Expand the groups of channels in each row into a matrix of true bins by channels."""
+def _read_matrix(table: Extension, bounds: Extension, notes: list[str]) -> Matrix:
+    """Return the groups of channels as a sparse matrix of true bins by channels."""
     n_groups = table.field("N_GRP").ravel()
-    firsts = _groups(table.field("F_CHAN"), n_groups)
-    widths = _groups(table.field("N_CHAN"), n_groups)
-    values = table.field("MATRIX")
-    origin = _first_channel(table, bounds, np.concatenate(firsts), np.concatenate(widths))
-
-    matrix = np.zeros((len(table), len(bounds)))
-    for row, packed in enumerate(map(np.atleast_1d, values)):
-        used = 0
-        for start, width in zip(firsts[row] - origin, widths[row], strict=True):
-            matrix[row, start : start + width] = packed[used : used + width]
-            used += width
-    checks.array(matrix, "MATRIX")
+    by_row = _groups(table.field("N_CHAN"), n_groups)
+    firsts, widths = (
+        np.concatenate(_groups(table.field("F_CHAN"), n_groups)),
+        np.concatenate(by_row),
+    )
+    firsts -= _first_channel(table, bounds, firsts, widths, notes)
+    sizes = [int(row.sum()) for row in by_row]
+    cells = zip(map(np.atleast_1d, table.field("MATRIX")), sizes, strict=True)
+    values = np.concatenate([cell[:size] for cell, size in cells], dtype=float)
+    if len(values) != sum(sizes):
+        raise ValueError("a row of MATRIX has fewer elements than its N_CHAN")
+    index = np.arange(len(values), dtype=np.int32)
+    index += np.repeat((firsts - np.cumsum(widths) + widths).astype(np.int32), widths)
+    rows = np.r_[0, np.cumsum(sizes)].astype(np.int32)
+    matrix = scipy.sparse.csr_array(
+        (checks.array(values, "MATRIX"), index, rows), (len(table), len(bounds))
+    )
+    matrix.sum_duplicates()
     return matrix
 
 
@@ -144,22 +193,32 @@ def _groups(column: Array, n_groups: Indices) -> list[Indices]:
     return [np.atleast_1d(cell)[:count].astype(int) for cell, count in pairs]
 
 
-def _first_channel(table: Extension, bounds: Extension, firsts: Indices, widths: Indices) -> int:
+def _first_channel(
+    table: Extension, bounds: Extension, firsts: Indices, widths: Indices, notes: list[str]
+) -> int:
     """Return the number by which ``F_CHAN`` calls the first channel.
 
-    That is TLMINn, with n the number of its column. The memo's default is 1, whatever EBOUNDS
-    counts from, so another is taken only if the groups do not fit that.
+    That is its TLMIN, or else that of the channels in EBOUNDS, or else the memo's default of 1.
+    Without its own TLMIN, it is the first of these that the groups fit.
     """
-    keyword = "TLMIN"
-    if "F_CHAN" in table.columns:
-        keyword += str(table.columns.index("F_CHAN") + 1)
-    stated = table.value(keyword)
-    origins = [1, int(bounds.field("CHANNEL")[0]), 0] if stated is None else [int(float(stated))]
-    for origin in origins:
-        starts = firsts - origin
-        if np.all((widths == 0) | ((starts >= 0) & (starts + widths <= len(bounds)))):
-            return origin
-    raise ValueError(f"F_CHAN and N_CHAN reach outside the channels; check {keyword}")
+    own, of_bounds = _least(table, "F_CHAN"), _least(bounds, "CHANNEL")
+    origins = own or [*of_bounds, 1, int(bounds.field("CHANNEL")[0]), 0]
+    starts, stops = firsts[widths > 0], (firsts + widths)[widths > 0]
+    fitting = [k for k in origins if np.all((starts >= k) & (stops <= k + len(bounds)))]
+    if not fitting:
+        raise ValueError("F_CHAN and N_CHAN reach outside the channels; check the TLMIN of F_CHAN")
+    if fitting[0] != 1 and 1 in fitting:
+        notes.append(
+            f"F_CHAN has no TLMIN, so it is taken to count from {fitting[0]} as EBOUNDS does"
+        )
+    return fitting[0]
+
+
+def _least(table: Extension, column: str) -> list[int]:
+    """Return a column's TLMINn, if it has one."""
+    number = table.columns.index(column) + 1 if column in table.columns else ""
+    stated = table.value(f"TLMIN{number}")
+    return [] if stated is None else [int(float(stated))]
 
 
 def _read_area(arf: Link, true_edges: Array, unit: str) -> Array:

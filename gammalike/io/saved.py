@@ -109,13 +109,20 @@ def load(path: PathLike) -> Any:
         ) from None
     except KeyError as error:
         raise ValueError(f"{path} is damaged: it lacks {error}") from error
-    except (ValueError, TypeError, IndexError, AttributeError, OverflowError) as error:
+    except (
+        ValueError,
+        TypeError,
+        IndexError,
+        AttributeError,
+        OverflowError,
+        RecursionError,
+    ) as error:
         raise ValueError(f"{path} is damaged: {error}") from error
 
 
 def _encode(value: Any) -> Any:
     match value:
-        case np.generic():
+        case np.generic() if not isinstance(value.item(), np.generic):  # as a long double is
             return _encode(value.item())
         case float() if not math.isfinite(value):
             return {"type": "float", "value": str(value)}
@@ -132,10 +139,21 @@ def _encode(value: Any) -> Any:
         case np.ndarray() if getattr(value, "unit", None) is None:
             return _encode_array(value)
         case np.ndarray(unit=unit, value=numbers) if not hasattr(value, "mask"):  # type: ignore[misc]
-            return {"type": "quantity", "unit": str(unit), "value": _encode(numbers)}
+            return {"type": "quantity", "unit": _unit_text(unit), "value": _encode(numbers)}
         case Result():
             return _encode_result(value)
     raise TypeError(f"a {type(value).__name__} cannot be saved")
+
+
+def _unit_text(unit: Any) -> str:
+    """Return a text that astropy reads as this very unit, with all digits of any scale."""
+    units = checks.optional("astropy.units", "fits")
+    text = str(unit)
+    if isinstance(unit, units.CompositeUnit) and unit.scale != 1:
+        text = f"{float(unit.scale)!r} {units.CompositeUnit(1, unit.bases, unit.powers)}"
+    if units.Unit(text, parse_strict="silent") != unit:
+        raise TypeError(f"the unit {text!r} cannot be saved; convert to one that astropy knows")
+    return text
 
 
 def _encode_array(array: Any) -> dict[str, Any]:

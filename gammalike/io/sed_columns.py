@@ -1,5 +1,6 @@
 """The columns of a flux-point table, in any letter case and any units."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -13,17 +14,20 @@ from gammalike.numerics.arrays import Array, Mask
 
 _FLAGS = {"true": True, "t": True, "1": True, "1.0": True}
 _FLAGS |= dict.fromkeys(("false", "f", "0", "0.0", "nan", "", "none"), False)
+_HEADER = re.compile(r"(\w+)\s*[\[(](.*)[\])]")  # as in "e_ref [TeV]"
 
 
 def read_table(path: Path) -> Any:
-    """Return the astropy Table in an ECSV file, or the one with flux points in a FITS file."""
+    """Return the astropy Table in an ECSV or CSV file, or the one with flux points in a FITS file."""
     table = checks.optional("astropy.table", "fits").Table
     fits = checks.optional("astropy.io.fits", "fits")
     if not {".fits", ".fit", ".fts"} & {suffix.lower() for suffix in path.suffixes}:
         lines = path.read_text("utf-8-sig").splitlines()
         if not lines:
             raise ValueError("it is empty")
-        return table.read(lines, format="ascii.ecsv")
+        if "%ECSV" in lines[0]:
+            return table.read(lines, format="ascii.ecsv")
+        return table.read(lines, format="ascii.csv", comment="#")
     with fits.open(path, memmap=False) as hdus:
         found = [hdu for hdu in hdus if hasattr(hdu, "columns") and _holds_fluxes(hdu)]
         if len(found) != 1:
@@ -42,7 +46,10 @@ class Columns:
     """Gives a table's columns as plain numbers, with NaN for whatever is missing."""
 
     def __init__(self, table: Any, energy_unit: str) -> None:
-        self._columns = {name.lower(): table[name] for name in table.colnames}
+        headers = {name: _HEADER.fullmatch(name.strip()) for name in table.colnames}
+        names = {name: (found[1] if found else name).lower() for name, found in headers.items()}
+        self._columns = {names[name]: table[name] for name in names}
+        self._units = {names[name]: found[2] for name, found in headers.items() if found}
         if len(self._columns) < len(table.colnames):
             raise ValueError("some columns differ only in their letter case")
         if not len(table):
@@ -64,6 +71,12 @@ class Columns:
         inherits = name.startswith(sed_type) and sed_type in self and not self._unit(name)
         return self.numbers(name, dimensions) * self._factor(sed_type if inherits else name, wanted)
 
+    def reference(self, sed_type: str) -> Array:
+        """Return the flux of this type that a norm of 1 stands for."""
+        if sed_type == "e2dnde" and "ref_e2dnde" not in self:
+            return self.reference("dnde") * self.energy("e_ref") ** 2
+        return self.flux(f"ref_{sed_type}", sed_type)
+
     def numbers(self, name: str, dimensions: int = 1) -> Array:
         """Return a column without regard to its unit."""
         if name not in self:
@@ -84,16 +97,29 @@ class Columns:
         return np.array([_FLAGS[word] for word in words])
 
     def _unit(self, name: str) -> str:
-        return str(getattr(self._columns.get(name), "unit", None) or "")
+        return str(getattr(self._columns.get(name), "unit", None) or self._units.get(name, ""))
 
     def _factor(self, name: str, wanted: str) -> float:
         if name not in self:
             return 1.0
         written = self._unit(name)
         if not written:
-            raise ValueError(f"{name} has no unit; it needs one that converts to {wanted}")
+            raise ValueError(
+                f"{name} has no unit; it needs one that converts to {wanted}, "
+                f"as in '{name} [{wanted}]'"
+            )
         try:
             unit = parse_unit(written)
         except ValueError:
             raise ValueError(f"{name} is in {written!r}, which is not a known unit") from None
-        return conversion_factor(unit, name, wanted)
+        return conversion_factor(_with_energies(unit, wanted), name, wanted)
+
+
+def _with_energies(unit: Any, wanted: str) -> Any:
+    """Return a unit with a frequency as the photon's energy, if that makes it the wanted kind."""
+    planck = checks.optional("astropy.constants", "fits").h
+    if any(base.name.endswith("Hz") for base in unit.bases):
+        for energies in (planck * unit, unit / planck):
+            if energies.unit.is_equivalent(wanted):
+                return checks.optional("astropy.units", "fits").Unit(energies)
+    return unit

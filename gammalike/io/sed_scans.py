@@ -36,6 +36,11 @@ def read_scans(
 
     # Gammapy's scan is coarse and starts at a norm of 0.2, but it gives two more points beside it.
     is_absolute = "dloglike_scan" not in columns
+    if is_absolute and _is_upside_down(trials, statistic):
+        notes.append(
+            "stat_scan is 2 ln L, as Gammapy converts dloglike_scan, so its sign was changed"
+        )
+        statistic, is_absolute = -statistic, False
     at_best = columns.numbers("stat") if is_absolute else np.full(columns.size, np.nan)
     ts = columns.numbers("ts")
     at_zero = columns.numbers("stat_null") if "stat_null" in columns else at_best + ts
@@ -58,13 +63,12 @@ def _trial_fluxes(columns: Columns, sed_type: str, best: Array) -> Array | None:
         return columns.flux(f"{sed_type}_scan", sed_type, 2)
     if "norm_scan" not in columns:
         raise ValueError(f"it has a likelihood scan, but neither norm_scan nor {sed_type}_scan")
-    if f"ref_{sed_type}" in columns:
-        reference = columns.flux(f"ref_{sed_type}", sed_type)
-    elif "norm" in columns:
+    reference = columns.reference(sed_type)
+    if np.isnan(reference).all():
+        if "norm" not in columns:
+            return None
         norm = columns.numbers("norm")
         reference = best / np.where(norm == 0, np.nan, norm)
-    else:
-        return None
     return columns.numbers("norm_scan", 2) * reference[:, None]
 
 
@@ -72,6 +76,13 @@ def _sorted(trials: Array, statistic: Array) -> Array:
     """Return the distinct points that are known, as two rows in the order of the flux."""
     known = np.array([trials, statistic])[:, np.isfinite(trials + statistic)]
     return known[:, np.unique(known[0], return_index=True)[1]]
+
+
+def _is_upside_down(trials: Array, statistic: Array) -> bool:
+    """Whether every scan lies above the line between its ends, and not below as -2 ln L does."""
+    scans = [scan for scan in map(_sorted, trials, statistic) if scan.shape[1] >= _FEWEST_POINTS]
+    bulges = [np.mean(y - np.interp(x, x[[0, -1]], y[[0, -1]])) for x, y in scans]
+    return bool(scans) and min(bulges) > -_ROUNDING and max(bulges) > _ROUNDING
 
 
 def _covers(scan: Array, best: float, ts: float) -> bool:

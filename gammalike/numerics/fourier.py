@@ -43,7 +43,10 @@ def _one_by_one(times: Array, weights: Array, frequencies: Array) -> Any:
 
 def _gridded(times: Array, weights: Array, frequencies: Array) -> Any:
     """Spread the times over cells, transform those, and divide by the kernel's transform."""
-    step, middle = np.ptp(frequencies) / (len(frequencies) - 1), len(frequencies) // 2
+    step, middle = (
+        (frequencies[-1] - frequencies[0]) / (len(frequencies) - 1),
+        len(frequencies) // 2,
+    )
     size = scipy.fft.next_fast_len(2 * len(frequencies))
     cells = np.zeros(size, complex)
     for some in _blocks(len(times), len(_CELLS)):

@@ -21,6 +21,7 @@ from gammalike.fitting.result import Fit
 from gammalike.inference.decorrelation import decorrelation_energy
 from gammalike.inputs import checks
 from gammalike.inputs.model import Function
+from gammalike.instrument.response import Response
 from gammalike.numerics.arrays import Array
 from gammalike.plot import style
 from gammalike.plot.costs import draw_histogram, error_bars, histogram_of
@@ -130,6 +131,7 @@ def _band(ax: Any, fit: Fit, model: Any, energy: Any, power: float, label: str |
 def _published(ax: Any, fit: Fit, power: float, label: str | None) -> None:
     """Draw the points of any `Chi2` terms."""
     terms = [term for term, _ in fit.objective.split(fit.point.x) if isinstance(term, Chi2)]
+    terms = [term for term in terms if not isinstance(term.x, Response)]  # which are no fluxes
     for k, (x, y, errors, limit) in enumerate(map(error_bars, terms)):
         ax.errorbar(
             x,

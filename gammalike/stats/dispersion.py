@@ -12,6 +12,8 @@ import numpy as np
 from gammalike.numerics.arrays import Array
 from gammalike.stats.kernels import TINY
 
+_MOST = 0.5  # beyond this, a first order says nothing
+
 
 class Residuals(NamedTuple):
     """The signal counts in some bins, the variance of each residual, and its relative variance."""
@@ -34,4 +36,4 @@ def dispersion(terms: Sequence[Residuals]) -> Array:
         noise = np.where(term.noise < 1 + 1e-9, term.noise, 0.0)
         # A bin's own share is left out: that part is the step between whole counts, and no scatter.
         shortfall += np.sum(own / total * (1 - own / total) * noise, axis=-1)
-    return np.asarray(1 / (1 - np.nan_to_num(shortfall)))
+    return np.asarray(1 / (1 - np.minimum(np.nan_to_num(shortfall), _MOST)))

@@ -97,7 +97,7 @@ def coverage(
         raise ValueError("truths is empty")
     request = Request(name, cl, sigma, kind, method)
     done, setup = run_coverage(fit, request, values, n, rng, n_jobs)
-    return finish(_summary, done, truths=values, **setup)
+    return finish(_summary, done, fit.caveats, truths=values, **setup)
 
 
 class Request(NamedTuple):

@@ -169,7 +169,12 @@ def estimates(
     free = fit.objective.free
     names = tuple(np.array(fit.parameters)[free].tolist())
     return finish(
-        _summary, done, names=names, truth=fit.point.x[free], cost=experiment.fingerprint()
+        _summary,
+        done,
+        fit.caveats,
+        names=names,
+        truth=fit.point.x[free],
+        cost=experiment.fingerprint(),
     )
 
 

@@ -297,7 +297,7 @@ def test_frames_are_no_period(kind, harmonics):
 
 def test_a_sharp_pulse_on_a_fine_clock_is_no_frame():
     rng = np.random.default_rng(1)
-    times = ((rng.integers(300, size=3000) + rng.normal(0.5, 0.02, 3000)) / 3.07).round(3)
+    times = ((rng.integers(300, size=3000) + rng.normal(0.5, 0.015, 3000)) / 3.07).round(2)
     found = gl.frequency_search(times, (1, 5), (0, 300 / 3.07), n=1)
     assert found.frequency == pytest.approx(3.07, abs=0.01) and found.significance > 10
 
@@ -309,3 +309,16 @@ def test_fourier_sums_are_the_plain_ones(events, size):
     frequencies = np.linspace(-0.7, 31.3, size)
     expected = weights @ np.exp(2j * np.pi * np.outer(times, frequencies))
     np.testing.assert_allclose(fourier_sums(times, weights, frequencies), expected, atol=1e-7)
+
+
+def test_a_few_events_that_are_listed_twice_are_no_frames():
+    rng = np.random.default_rng(1)
+    times = (rng.integers(3 * 10**6, size=1000) + rng.normal(0.5, 0.2, 1000)) / 29.7
+    found = gl.frequency_search(np.r_[times, times[:10]], (29.699, 29.701), (-1, 1.02e5), n=1)
+    assert found.significance > 10
+
+
+def test_a_saturated_detector_is_no_pulsar():
+    times = np.cumsum(0.01 + np.random.default_rng(0).exponential(1 / 10_000, 900))
+    with pytest.raises(ValueError, match="dead time"):
+        gl.frequency_search(times, (50, 150), (0, times[-1]), n=1)

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from pytest import approx
 
 import gammalike as gl
@@ -59,3 +60,13 @@ def test_the_notes_of_a_fit_reach_its_results():
         gl.toys.expected_limits(fit, "signal", n=50, rng=1),
     ]
     assert all("merged" in str(result.notes) for result in results)
+
+
+@pytest.mark.parametrize("bins", [8, 13, 20])
+def test_single_counts_without_background_keep_their_significance(bins):
+    test = gl.wilks(gl.fit(gl.OnOff([1] * bins, [0] * bins, 0.1), {"signal": 1}), {"signal": 0})
+    assert test.significance == approx(gl.li_ma(bins, 0, 0.1), rel=1e-3)
+
+
+def test_missing_off_counts_are_few_too():
+    assert gl.wilks(gl.fit(gl.OnOff(150, 0, 10.0), {"signal": 3}), {"signal": 0}).notes

@@ -51,6 +51,20 @@ def test_a_flux_is_not_negative_whoever_wrote_the_model():
     assert "corrected" not in str(mine)
 
 
+@pytest.mark.parametrize(
+    "model",
+    [
+        lambda e, a, b: a * e**-2 + b * e**-3,
+        lambda e, a, b: (a + 0 * b) * np.exp(-200 * (e - 1) ** 2),
+    ],
+)
+def test_nor_is_the_flux_of_two_components_or_of_a_line(model):
+    cost = gl.Chi2([1, 2, 4, 8], [-3, -1, -0.2, -0.1], [1, 0.4, 0.1, 0.05], model)
+    fixed = {"b": 0} if cost(1, 0) == cost(1, 1) else {}
+    flux = gl.integral_flux(gl.fit(cost, {"a": 1, "b": 1}, fixed=fixed), 1, 10)
+    assert flux.value == flux.lower == 0 < flux.limit
+
+
 def test_only_counts_are_titled_corrected():
     costs = [gl.Chi2([1, 2], [y, 2 * y], 1, lambda x, a: a * x) for y in (3, 4)]
     fit = gl.fit(costs[0], {"a": 1})

@@ -197,6 +197,9 @@ def _rings_about(offset: float, radius: float) -> tuple[Array, Array, Array]:
     return frozen(radii.ravel()), frozen(areas.ravel()), frozen(np.concatenate(inside))
 
 
+_BRIGHT = 100  # the TS from which the contour is as good as an ellipse
+
+
 class Ellipse(NamedTuple):
     """Semi-axes in degrees, and the major one's position angle from north through east."""
 
@@ -233,12 +236,26 @@ class Position(Result):
         return np.sqrt(np.diag(self.covariance))
 
     def ellipse(self, cl: float | None = None, *, sigma: float | None = None) -> Ellipse:
-        """Return the ellipse that holds the true position with this chance, 68.27 % by default."""
+        """Return the ellipse that holds the true position with this chance, 68.27 % by default.
+
+        It is that of the covariance. For a faint source, it is widened to enclose the `contour`.
+        """
         rise = sigma_to_ts(level(cl, sigma, 2).z, 2)
         variances, axes = np.linalg.eigh(self.covariance * rise)
-        minor, major = np.sqrt(variances).tolist()
+        minor, major = (np.sqrt(variances) * self._widening(rise, cl, sigma)).tolist()
         _, angle = sphere.polar(*axes[:, 1])
         return Ellipse(major, minor, float(angle % 180))
+
+    def _widening(self, rise: float, cl: float | None, sigma: float | None) -> float:
+        if self.ts > _BRIGHT or not isinstance(self.fit, Fit):  # a loaded one has no likelihood
+            return 1.0
+        try:
+            found = contour(self.fit, "east", "north", cl, sigma=sigma, size=8)
+        except (ValueError, FitError):
+            return np.nan
+        offsets = found.points - found.best
+        reach = np.sum(offsets @ np.linalg.inv(self.covariance) * offsets, axis=1).max() / rise
+        return float(np.sqrt(max(reach, 1.0)))
 
     def contour(
         self, cl: float | None = None, *, sigma: float | None = None, size: int = 24

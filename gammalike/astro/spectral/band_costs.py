@@ -82,7 +82,9 @@ class BandCosts:
     def _free(self) -> list[int]:
         """The free parameters of the runs' models."""
         free = self.fit.objective.free
-        return sorted({i for run in self._runs for i in run.setting.whole[1] if free[i]})
+        return sorted(
+            {i for run in self._runs for i in (*run.setting.whole[1], *run.of_others) if free[i]}
+        )
 
     @cached_property
     def _held(self) -> list[int]:

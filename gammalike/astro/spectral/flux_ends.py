@@ -17,6 +17,7 @@ from gammalike.inference.limits import interval, lower_limit, upper_limit
 from gammalike.inference.quantities import within
 from gammalike.numerics.arrays import Array, moved
 
+_ENERGIES = 30  # across the data, at which the sign of a component is looked at
 _FIRST_PARTS = 2  # of a band, each of which is halved at least once
 _INTERPOLATION_ERROR = 0.01  # of an end's distance from the best flux
 _NARROWEST = 0.08  # of a band; across less, the linear error shows even a break well enough
@@ -46,21 +47,23 @@ def as_a_flux(fit: Fit, flux: Spectrum) -> tuple[Fit, tuple[str, ...]]:
     bounded = _not_negative(fit, flux)
     limited, notes = _with_index_limited(bounded, flux)
     if not np.array_equal(bounded.point.x, fit.point.x):
-        notes += ("the fitted flux is negative, so it was bounded at 0",)
+        notes += ("a fitted amplitude is negative, so it was bounded at 0",)
     return limited, (*fit.caveats, *notes)
 
 
 @np.errstate(all="ignore")
 def _not_negative(fit: Fit, flux: Spectrum) -> Fit:
-    """Bound an amplitude at 0 if the flux is proportional to it, whatever the cost."""
+    """Bound at 0 an amplitude that scales all of the flux, or all that add to a negative one."""
     objective, x = fit.objective, fit.generic.x
     for i in objective.free_positions:
-        if objective.roles[i].is_linear and objective.lower[i] < 0 < objective.upper[i]:
-            energy = np.array(
-                [sum(span) / 2 for span in objective.spans(i)[:1] if span[1] < np.inf] or [1.0]
-            )
+        role = objective.roles[i]
+        if role.is_linear and objective.lower[i] < 0 < objective.upper[i]:
+            ends = [end for span in objective.spans(i)[:1] for end in span if 0 < end < np.inf]
+            energy = np.geomspace(min(ends, default=1.0), max(ends, default=1.0), _ENERGIES)
             without, with_it = (flux(energy, moved(x, i, value)) for value in (0.0, abs(x[i])))
-            if np.all((without == 0) & (with_it > 0)):
+            adds = np.all(with_it >= without) and np.any(with_it > without)
+            is_negative = np.mean(flux(energy, fit.point.x) < 0) > 0.5
+            if adds and (is_negative or role.is_signal(objective.lower[i]) or not without.any()):
                 objective = objective.limiting(i, 0.0, objective.upper[i])
     return within(fit, objective)
 

@@ -227,7 +227,7 @@ def _bands_of(
     given = () if edges is None else checks.edges(edges, "edges", objective.unit, checks.NUMBER)
     runs, others = runs_of(objective, x, model, given)
     edges = expected_edges(runs, min_sigma) if edges is None else given
-    notes = notes_on(others)
+    notes = [*fit.caveats, *notes_on(others)]
     positions = sorted({i for run in runs for i in run.part[1]})
     is_off = [i for i in positions if x[i] == objective.roles[i].off]
     if is_off and not any(run.flux(run.centres).any() for run in runs):

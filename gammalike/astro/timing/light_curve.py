@@ -117,7 +117,7 @@ def light_curve(
     if len(ends) != 2:
         raise ValueError(f"energy_range must be (low, high), not {energy_range}")
     n, cl = toy_count(n), level(cl, None, 1).cl
-    notes: list[str] = []
+    notes = list(fit.caveats)
     times, time_unit, time_notes = _times(time, spectra)
     with np.errstate(all="ignore"):
         shape = shape_of(fit, model, ends)

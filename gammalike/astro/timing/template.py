@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple, Self
@@ -170,7 +170,16 @@ class PulseTemplate(DataCost, EventCost):
         is_extended = False
         law = self._domain, density, _unit_area, is_extended
         classes = _weight_classes(weights, self._repeats)
-        return (_Photons(phases, self._repeats, *law, profile=self._profile, classes=classes),)
+        return (
+            _Photons(
+                phases,
+                self._repeats,
+                *law,
+                profile=self._profile,
+                groups=classes,
+                own=partial(self.density, *self._used),
+            ),
+        )
 
     def fitted_terms(self, plan: Plan) -> list[Term] | None:
         """Return the photons as the minimiser takes them, each with its own weight."""
@@ -183,12 +192,6 @@ class PulseTemplate(DataCost, EventCost):
         """Return the density of all photons together, across the turn."""
         phases, weights = self._used
         return self.density(sample_points(phases, _TURN), weights.mean(), args)
-
-    def at_events(self) -> Term:
-        """Return a count at each photon, with the density for its own weight."""
-        (events,) = self.event_lists()
-        repeats = np.ones(len(self._used[0])) if self._repeats is None else self._repeats
-        return Term(events.law, (repeats,), lambda args: (self.density(*self._used, args),))
 
     def _counted_lists(self) -> tuple[Events]:
         return self.event_lists()
@@ -253,19 +256,24 @@ class _Photons(Events):
     """Phases whose density depends on each photon's weight."""
 
     profile: Model = field(kw_only=True)
-    classes: _Classes = field(kw_only=True)
+    groups: _Classes = field(kw_only=True)
+    own: Callable[[Args], Array] = field(kw_only=True)
+
+    def at_own(self, args: Args) -> Arrays:
+        """Return the density of each photon, for its own weight."""
+        return (self.own(args),)
 
     def on_nodes(self, nodes: Array, weights: Array) -> Term:
         """Return the law of counts on the nodes, with one row of them for each class."""
-        empty = np.zeros(len(self.classes.sizes) * len(weights))
+        empty = np.zeros(len(self.groups.sizes) * len(weights))
         predict = partial(self._class_means, nodes, weights)
-        return Term(Multinomial(self.classes.sizes), (empty,), predict)
+        return Term(Multinomial(self.groups.sizes), (empty,), predict)
 
     def _class_means(self, nodes: Array, widths: Array, args: Args) -> Arrays:
         shares = widths * self.profile(nodes, args)
         area = shares.sum(axis=-1, keepdims=True)
         shares = shares / np.where(area > 0, area, np.nan)
-        pulsed = self.classes.weights[:, None]
+        pulsed = self.groups.weights[:, None]
         chances = pulsed * shares[..., None, :] + (1 - pulsed) * widths
-        means = self.classes.sizes[:, None] * chances
+        means = self.groups.sizes[:, None] * chances
         return (means.reshape(*shares.shape[:-1], -1),)

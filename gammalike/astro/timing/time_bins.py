@@ -15,6 +15,7 @@ from gammalike.cost.profiled import Profiled
 from gammalike.fitting.result import Fit
 from gammalike.inference.decorrelation import Placed
 from gammalike.numerics.arrays import Array, Mask
+from gammalike.numerics.matrices import are_equal
 from gammalike.stats.kernels import TINY
 
 _KNOWN_ALPHA = 1e-6  # OFF counts at this alpha give a background that is as good as known
@@ -37,6 +38,12 @@ def time_bins(
 ) -> dict[int, TimeBin]:
     """Return a bin for each of some spectra, given the channels to use of all, by their index."""
     objective = fit.objective
+    if any(
+        cost.background_parameters for cost, _ in terms_of(objective) if isinstance(cost, Counts)
+    ):
+        raise ValueError("the fit's background has parameters; fit each time bin with fit_each")
+    if any(spectrum.error is not None for spectrum in spectra.values()):
+        raise ValueError("spectra must hold counts; fit net spectra with fit_each")
     terms = [
         _Term(cost, Setting.of(cost, at, objective, x))
         for cost, at in terms_of(objective)
@@ -131,7 +138,7 @@ def _has_counts(cost: Any, spectrum: Spectrum) -> bool:
         return False
     counts, *_ = cost.columns().values()
     return _agree(counts, spectrum.n_on, cost) and all(
-        np.array_equal(getattr(cost.x, name), getattr(spectrum.response, name))
+        are_equal(getattr(cost.x, name), getattr(spectrum.response, name))
         for name in ("edges", "true_edges", "exposure", "migration")
     )
 

@@ -48,9 +48,10 @@ def misfits(toys: Objective, x: Array, method: str, rng: np.random.Generator | N
 
 def _quantiles(counts: Array, means: Array, rng: np.random.Generator) -> Array:
     """Return the quantiles of events that are spread evenly over their nodes' shares."""
-    nodes = np.repeat(np.arange(len(counts)), counts.astype(int))
-    below = np.cumsum(means)[nodes] - rng.random(len(nodes)) * means[nodes]
-    return np.asarray(below / means.sum())
+    shares = means / means.sum(axis=1, keepdims=True)
+    nodes = np.repeat(np.arange(counts.size), counts.ravel().astype(int))
+    below = np.cumsum(shares, axis=1).ravel()[nodes]
+    return np.asarray(below - rng.random(len(nodes)) * shares.ravel()[nodes])
 
 
 def _misfit_of_list(quantiles: Array, expected: float, shape_test: ShapeTest) -> float:

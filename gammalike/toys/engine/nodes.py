@@ -54,12 +54,13 @@ class OnNodes(Term):
     """A term whose counts stand for events at ``nodes``, which are in order along a single axis."""
 
     nodes: Array
+    classes: int = 1
 
     def by_node(self, counts: Array) -> Array:
-        """Add up the classes of events, and leave out any last bin for what lies outside."""
+        """Return a row for each class that is judged apart, without a bin for what lies outside."""
         size = self.nodes.shape[-1]
         classes = counts[..., : counts.shape[-1] // size * size]
-        return np.asarray(classes.reshape(*counts.shape[:-1], -1, size).sum(axis=-2))
+        return np.asarray(classes.reshape(*counts.shape[:-1], self.classes, -1, size).sum(axis=-2))
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,7 +119,7 @@ def terms_on_nodes(reach: Reach, piece: Piece) -> list[Term] | None:
             return None
         nodes, weights = rule
         term = events.on_nodes(nodes, weights)
-        terms.append(OnNodes(term.law, term.data, term.predict, nodes))
+        terms.append(OnNodes(term.law, term.data, term.predict, nodes, events.classes))
     return terms
 
 
@@ -208,7 +209,7 @@ class _Layout:
             other = self.reach.stepped(x, i)
             ends = self._in_events(x, fine), self._in_events(other, fine)
             information = partial(_information, *ends)
-            share = _most_share(ends[0](fine), information(fine), fine) if is_centre else 1.0
+            share = _most_share(ends[0](fine), ends[1](fine), fine) if is_centre else 1.0
             self._resolve(information, fine, _INFORMATION_TOLERANCE, share)
         return True
 
@@ -234,11 +235,19 @@ class _Layout:
         return True
 
     def _in_events(self, x: Array, fine: Cells) -> Callable[[Cells], Array]:
-        """Return the density, which is scaled to the number of events if that is fixed."""
+        """Return the density by class, which is scaled to the number of events if that is fixed."""
+
+        def density(cells: Cells) -> Array:
+            undefined = np.full((1, cells.nodes[1].size), np.nan)
+            found: Array = tried(
+                partial(self.events.by_class, cells.nodes[0]), self._own(x), undefined
+            )
+            return found
+
         if self.events.extended:
-            return partial(self._density, x)
-        scale = self.events.number / (self._density(x, fine) @ fine.node_weights().ravel())
-        return lambda cells: scale * self._density(x, cells)
+            return density
+        scale = self.events.class_sizes() / (density(fine) @ fine.node_weights().ravel())
+        return lambda cells: scale[:, None] * density(cells)
 
     def _resolve(
         self, f: Callable[[Cells], Array], fine: Cells | None, tolerance: float, share: float = 1.0
@@ -287,15 +296,20 @@ def _information(
     first: Callable[[Cells], Array], second: Callable[[Cells], Array], cells: Cells
 ) -> Array:
     """Return the density of the squared distance between two models, in sigmas."""
-    a, b = first(cells), second(cells)
+    return np.asarray(np.atleast_2d(_distance(first(cells), second(cells))).sum(axis=0))
+
+
+def _distance(a: Array, b: Array) -> Array:
     change = np.where(np.abs(a - b) > _ROUNDING * a, a - b, 0.0)
     return np.asarray(2 * change**2 / (np.abs(a) + np.abs(b) + TINY))
 
 
-def _most_share(density: Array, information: Array, fine: Cells) -> float:
+def _most_share(density: Array, other: Array, fine: Cells) -> float:
     """Return the share of the information that one cell may hold, from the events that carry it."""
-    weights = fine.node_weights().ravel()
-    events = (weights @ information) ** 2 / (weights @ (information**2 / (density + TINY)))
+    weights, information = fine.node_weights().ravel(), _distance(density, other)
+    events = np.sum(information @ weights) ** 2 / np.sum(
+        information**2 / (density + TINY) @ weights
+    )
     return float(np.fmax(events, 0.5) / _CELLS_FOR_ONE_EVENT)
 
 
