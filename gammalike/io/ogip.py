@@ -83,8 +83,8 @@ def read_ogip(
             labels, systematic = pha.groups_of(table)
             if off_link is not None or off is not None:
                 raise ValueError(
-                    "it has Gaussian errors, as if background-subtracted, but names a background "
-                    "too; pass background='none' if it is net"
+                    "its counts have errors of their own, as if background-subtracted, but it "
+                    "names a background too; pass background='none' if it is net"
                 )
     response, rows, of_response = read_response(rmf_link, arf_link, on, energy_unit)
     if off_link is not None:

@@ -18,7 +18,7 @@ _HEADER = re.compile(r"(\w+)\s*[\[(](.*)[\])]")  # as in "e_ref [TeV]"
 
 
 def read_table(path: Path) -> Any:
-    """Return the astropy Table in an ECSV or CSV file, or the one with flux points in a FITS file."""
+    """Return the Table in an ECSV or CSV file, or the one with flux points in a FITS file."""
     table = checks.optional("astropy.table", "fits").Table
     fits = checks.optional("astropy.io.fits", "fits")
     if not {".fits", ".fit", ".fts"} & {suffix.lower() for suffix in path.suffixes}:

@@ -15,7 +15,7 @@ from pathlib import Path
 # One core for both sides. This must come before numpy is loaded.
 os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = "1"
 
-from tests.benchmarks import astro, costs, counting, each, engine, fits, models, toys
+from tests.benchmarks import astro, costs, counting, each, engine, fits, instruments, models, toys
 from tests.benchmarks.harness import Row, Unavailable
 
 PAGE = Path(__file__).parents[2] / "docs" / "performance.md"
@@ -26,7 +26,7 @@ def machine():
     info = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
     parts = [f"Python {platform.python_version()}"]
-    for package in ("numpy", "scipy", "iminuit", "gammapy"):
+    for package in ("numpy", "scipy", "iminuit", "gammapy", "sherpa", "stingray"):
         with suppress(PackageNotFoundError):
             parts.append(f"{package} {version(package)}")
     if "ROOT" in sys.modules:
@@ -54,7 +54,7 @@ def main():
 
     emit([field.capitalize() for field in Row._fields])
     emit(["---"] * len(Row._fields))
-    for module in (costs, fits, engine, each, counting, models, toys, astro):
+    for module in (costs, fits, engine, each, counting, models, toys, astro, instruments):
         for name, benchmark in vars(module).items():
             label = f"{module.__name__.rpartition('.')[2]}.{name}"
             if name.startswith("bench_") and any(part in label for part in args.names or [""]):

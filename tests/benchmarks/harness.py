@@ -27,6 +27,12 @@ def need(module):
     return importlib.import_module(module)
 
 
+def data_folder():
+    if not (root := os.environ.get("GAMMALIKE_DATA")):
+        raise Unavailable("needs GAMMALIKE_DATA")
+    return Path(root)
+
+
 def hess_files():
     if not (root := os.environ.get("GAMMAPY_DATA")):
         raise Unavailable("needs GAMMAPY_DATA")

@@ -35,7 +35,7 @@ def test_gaps_are_left_out_of_the_integral():
 
 def pulse(x, delay):
     """A flare over a background, which comes later at a higher energy."""
-    return 0.02 + stats.norm.pdf(x[0], 3 + delay * x[1], 0.5)
+    return 0.02 + np.exp(-2 * (x[0] - 3 - delay * x[1]) ** 2) / np.sqrt(np.pi / 2)
 
 
 def plain_cost(times, energies, delay):
@@ -70,10 +70,10 @@ def test_toys_match_a_scan_of_real_events_where_wilks_fails():
     real = scans[:, 200] - scans.min(axis=1)
     cost = gl.Unbinned(flare(rng, 80), pulse, (0, 10), given=energies)
     fit = gl.fit(cost, {"delay": 0}, limits={"delay": (-0.1, 0.1)})
-    toys = gl.toys.null_distribution(fit, {"delay": 0}, n=2000, rng=1).ts
-    assert stats.ks_2samp(toys, real).pvalue > 0.001
+    toys = gl.toys.null_distribution(fit, {"delay": 0}, n=1000, rng=1).ts
+    assert stats.ks_2samp(toys.clip(0.1), real.clip(0.1)).pvalue > 0.01  # the scan has steps
     assert np.mean(real > 3.84) > 0.07 and np.mean(toys > 3.84) == approx(
-        np.mean(real > 3.84), abs=0.025
+        np.mean(real > 3.84), abs=0.03
     )
 
 

@@ -312,7 +312,7 @@ def test_bad_tables_are_named(message):
 
 def test_bad_files_are_named(tmp_path):
     (tmp_path / "points.csv").write_text("e_ref,dnde\n1,2\n")
-    with pytest.raises(ValueError, match=r"points\.csv: ECSV header"):
+    with pytest.raises(ValueError, match=r"points\.csv: dnde has no unit"):
         gl.read_flux_points(tmp_path / "points.csv")
     (tmp_path / "empty.ecsv").touch()
     with pytest.raises(ValueError, match=r"empty\.ecsv: it is empty"):
