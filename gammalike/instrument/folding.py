@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -30,6 +30,7 @@ from gammalike.numerics.matrices import (
     beside,
     compact,
     is_sparse,
+    product_with,
     scaled_rows,
     summed_columns,
 )
@@ -121,22 +122,23 @@ class Folded:
     bins: Bins
 
     @cached_property
-    def _plan(self) -> tuple[Integrals, Matrix | None]:
-        """The integrals over the true bins that matter, and the matrix from those to groups."""
+    def _plan(self) -> tuple[Integrals, Callable[[Array], Array]]:
+        """The integrals over the true bins that matter, and what takes those to the groups."""
         if self.matrix is None:
             used = self.bins.kept()
             weight = self.exposure
-            matrix = None
+            migrate: Callable[[Array], Array] = self.bins.merge
         else:
             weight = abs(self.matrix).sum(axis=1)  # negative elements must not cancel
             used = np.flatnonzero(weight) if weight.any() else np.arange(1)
             matrix = self.matrix if len(used) == len(weight) else self.matrix[used]
-            matrix = scaled_rows(matrix, 1 / np.maximum(weight[used], TINY))
-        return Integrals(self.flux, self.edges[used], self.edges[used + 1], weight[used]), matrix
+            migrate = product_with(scaled_rows(matrix, 1 / np.maximum(weight[used], TINY)))
+        return Integrals(self.flux, self.edges[used], self.edges[used + 1], weight[used]), migrate
 
     def counts(self, args: Args) -> Array:
         """Return the counts in each group."""
-        return self._migrate(self._plan[0](args))
+        integrals, migrate = self._plan
+        return migrate(integrals(args))
 
     def curve(self, args: Args) -> Array:
         """Return the model at the nodes of the integration."""
@@ -147,11 +149,7 @@ class Folded:
         cells = self._plan[0].grid(args)
         rows = self.flux.gradient(grad, cells.nodes[0], args)
         integrals = [np.bincount(cells.tag, cells.moments(row)[:, 0]) for row in rows]
-        return self._migrate(np.array(integrals, float))
-
-    def _migrate(self, true_counts: Array) -> Array:
-        matrix = self._plan[1]
-        return self.bins.merge(true_counts) if matrix is None else true_counts @ matrix
+        return self._plan[1](np.array(integrals, float))
 
     @property
     def key(self) -> Hashable:

@@ -1,6 +1,7 @@
 """Matrices that are either numpy's or SciPy's compressed rows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,6 +12,8 @@ from gammalike.numerics.arrays import Array
 Matrix: TypeAlias = Any
 
 _ALWAYS_DENSE = 2**22  # elements, or 32 MB
+_IN_CACHE = 2**17  # elements, or 1 MB
+_QUICKER = 0.15  # share of elements, below which compressed rows are measured to be quicker
 _DENSEST = 0.25  # share of elements, above which compressed rows save too little
 
 
@@ -26,6 +29,23 @@ def compact(matrix: Matrix) -> Matrix:
     size = matrix.shape[0] * matrix.shape[1]
     is_worth_it = size > _ALWAYS_DENSE and matrix.nnz < _DENSEST * size
     return scipy.sparse.csr_array(matrix) if is_worth_it else matrix.toarray()
+
+
+def product_with(matrix: Matrix) -> Callable[[Array], Array]:
+    """Return what multiplies a vector, or rows of them, by a matrix: the quicker of two ways."""
+    if not is_sparse(matrix):
+        if matrix.size < _IN_CACHE or np.count_nonzero(matrix) > _QUICKER * matrix.size:
+            return partial(_times_dense, matrix)
+        return partial(_times, scipy.sparse.csr_array(matrix.T))
+    return partial(_times, matrix.T)
+
+
+def _times_dense(matrix: Array, rows: Array) -> Array:
+    return np.asarray(rows.dot(matrix))
+
+
+def _times(transposed: Matrix, rows: Array) -> Array:
+    return np.ascontiguousarray((transposed @ rows.T).T)
 
 
 def scaled_rows(matrix: Matrix, factors: Array) -> Matrix:

@@ -207,13 +207,13 @@ OF_ROWS = {
     "`PGStat`, a line of 15 counts in 300 bins of 0.5 ± 0.5": (partial(gaussian, 0.5, narrow), 4),
 }
 ONE_BY_ONE = {
-    "Six sparse runs, 20 counts over 30, alpha 0.1 to 1": (Source(20, 30, (0.1, 0.3, 1) * 2), 2800),
+    "Six sparse runs, 20 counts over 30, alpha 0.1 to 1": (Source(20, 30, (0.1, 0.3, 1) * 2), 3200),
     "30 sparse runs of 3 bins, 25 counts over 30, alpha 1": (
         Source(25, 30, (1,) * 30, bins=3),
         600,
     ),
-    "20 counts over 30, efficiency ± 30 %": (Source(20, 30, (0.2,), efficiency_error=0.3), 2800),
-    "200 counts over 3000 ± 3 %": (Source(200, 3000, (0.2,), background_error=0.03), 2800),
+    "20 counts over 30, efficiency ± 30 %": (Source(20, 30, (0.2,), efficiency_error=0.3), 3200),
+    "200 counts over 3000 ± 3 %": (Source(200, 3000, (0.2,), background_error=0.03), 3200),
 }
 FREE_INDEX = {
     "Free index, 25 counts over a known 5": Source(25, 5),
@@ -232,9 +232,9 @@ STUDIES = [
     *(Simulation(name, partial(known_index, s), 50) for name, s in TOGETHER.items()),
     *(Simulation(name, partial(of_rows, *study), 50) for name, study in OF_ROWS.items()),
     *(Simulation(name, partial(alone, s), n) for name, (s, n) in ONE_BY_ONE.items()),
-    Simulation("Unbinned line of 4 events over 3", partial(line_events, 4, 3), 2800),
+    Simulation("Unbinned line of 4 events over 3", partial(line_events, 4, 3), 3200),
     Simulation("Unbinned line of 20 events over 300", partial(line_events, 20, 300), 400),
-    Simulation("A pulsed share of 5 to 30 % among 20 photons", pulsed_share, 2800),
+    Simulation("A pulsed share of 5 to 30 % among 20 photons", pulsed_share, 3200),
     Simulation(
         "iminuit's `ExtendedBinnedNLL`, 10 counts over 50",
         partial(iminuit_line, extended_binned),

@@ -64,14 +64,14 @@ FEW = Source(15, 3)
 RUNS = Source(100, 40, (0.1, 0.3, 1))
 UNCERTAIN = Source(600, 10_000, (0.2,), background_error=0.03)
 STUDIES = [
-    Simulation("Four bands, 15 counts over a known 3", partial(points, FEW), 700),
-    Simulation("Four bands, 40 counts over 200, with migration", partial(points, WEAK), 700),
-    Simulation("Four bands, 1000 counts over 300, with migration", partial(points, BRIGHT), 700),
-    Simulation("Four bands, 100 counts over 40 in three sparse runs", partial(points, RUNS), 700),
-    Simulation("Four bands, 600 counts over 10,000 ± 3 %", partial(points, UNCERTAIN), 700),
+    Simulation("Four bands, 15 counts over a known 3", partial(points, FEW), 800),
+    Simulation("Four bands, 40 counts over 200, with migration", partial(points, WEAK), 800),
+    Simulation("Four bands, 1000 counts over 300, with migration", partial(points, BRIGHT), 800),
+    Simulation("Four bands, 100 counts over 40 in three sparse runs", partial(points, RUNS), 800),
+    Simulation("Four bands, 600 counts over 10,000 ± 3 %", partial(points, UNCERTAIN), 800),
     Simulation("Six bands, 1000 counts over 300, with migration", partial(refit, BRIGHT), 300),
     Simulation("Six bands, 100 counts over 40 in three sparse runs", partial(refit, RUNS), 300),
-    Simulation("Three bands, 3 counts over a known 1", partial(refit_limit, Source(3, 1)), 600),
+    Simulation("Three bands, 3 counts over a known 1", partial(refit_limit, Source(3, 1)), 3200),
     Simulation("Undetected, 10 counts over a known 200", partial(derived, Source(10, 200)), 300),
     Simulation("Weak, 40 counts over 200, with migration", partial(derived, WEAK), 300),
     Simulation("Few, 15 counts over a known 3", partial(derived, FEW), 300),

@@ -40,7 +40,7 @@ SOURCES = {
     "Three ON/OFF runs of 3000 counts": Source(6000, 3000, (0.1, 0.2, 0.5), bins=8),
 }
 STUDIES = [
-    *(Simulation(name, partial(binned, source), 2800) for name, source in SOURCES.items()),
+    *(Simulation(name, partial(binned, source), 3200) for name, source in SOURCES.items()),
     Simulation("50 unbinned events", unbinned, 600),
-    Simulation("Eight points with Gaussian errors", gaussian, 2800),
+    Simulation("Eight points with Gaussian errors", gaussian, 3200),
 ]

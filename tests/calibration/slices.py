@@ -81,8 +81,8 @@ STUDIES = [
     Simulation(
         "Four bands beside a brighter component", partial(beside_another, {"index": 1.8}), 150
     ),
-    Simulation("The same with a free index", partial(beside_another, {}), 75),
-    Simulation("Five bands behind absorption", behind_absorption, 200),
+    Simulation("The same with a free index", partial(beside_another, {}), 100),
+    Simulation("Five bands behind absorption", behind_absorption, 650),
     Simulation(
         "Five empty nights of 5000 ± 5 % counts", partial(steady, 5, 0, 5000, 0.05, 0.2), 300
     ),
@@ -91,5 +91,5 @@ STUDIES = [
     ),
     Simulation("Ten nights of 100 counts over 50", partial(steady, 10, 100, 50, 0, 0.2), 300),
     Simulation("Ten nights of 3 counts over 2, alpha 1", partial(steady, 10, 3, 2, 0, 1), 300),
-    Simulation("Ten nights of 2 counts over a known 1", partial(steady, 10, 2, 1, 0, None), 150),
+    Simulation("Ten nights of 2 counts over a known 1", partial(steady, 10, 2, 1, 0, None), 320),
 ]

@@ -155,9 +155,9 @@ WEIGHTS = {
     "40 phases with weights that fall by 20 % each": 0.8 ** np.arange(40),
 }
 APERIODIC = {
-    "Steady, 500 events": (partial(aperiodic, 500, steady, UNBROKEN), 2800),
+    "Steady, 500 events": (partial(aperiodic, 500, steady, UNBROKEN), 3200),
     "Steady, 20 events, 3 harmonics": (partial(aperiodic, 20, steady, UNBROKEN, harmonics=3), 300),
-    "Steady, 500 events in 12 nights": (partial(aperiodic, 500, steady, NIGHTS), 2800),
+    "Steady, 500 events in 12 nights": (partial(aperiodic, 500, steady, NIGHTS), 3200),
     "A flare of any width and place": (partial(aperiodic, 2000, ONE_FLARE, UNBROKEN), 300),
     "The same without any background": (partial(aperiodic, 500, burst, UNBROKEN), 300),
     "Five flares": (partial(aperiodic, 2000, partial(flares, 5), UNBROKEN), 300),
