@@ -1,25 +1,37 @@
 """Result types, and how they print."""
 
-import html
-from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import singledispatch
-from typing import Any, TypeAlias, TypeVar, dataclass_transform
+from typing import Any, TypeVar, dataclass_transform
 
 import numpy as np
 
 from gammalike.inputs import checks
 from gammalike.inputs.checks import Numbers
+from gammalike.printing import (
+    Header,
+    Rows,
+    between,
+    html_table,
+    measured,
+    percent,
+    show,
+    show_p,
+    tag,
+    text_table,
+    with_unit,
+)
 from gammalike.stats.significance import CLS_BANDS, p_to_sigma
 
-Rows: TypeAlias = Sequence[Sequence[Any]]
 T = TypeVar("T")
 
 SIDES = {1: "one-sided", 2: "two-sided"}
 
-# Relative steps of a column: five digits show the first, and the second is rounding.
-_SHOWN_STEP = 1e-4
+# Relative steps of a column: four digits show the first, and the second is rounding.
+_SHOWN_STEP = 1e-3
 _LEAST_STEP = 1e-13
+_MOST_ROWS = 24  # that are all printed
+_PLAIN = "uncorrected (method bounded)"
 
 
 @dataclass_transform(frozen_default=True, kw_only_default=True)
@@ -46,29 +58,6 @@ class OnDemand:
         vars(result)[self._name] = value
 
 
-def show(value: Any) -> str:
-    """Format a number or an array briefly."""
-    if isinstance(value, np.ndarray) and value.ndim:
-        if value.ndim > 1 or value.size > 6:
-            return f"array of shape {value.shape}"
-        return f"[{', '.join(map(show, value))}]"
-    return f"{value:.5g}" if isinstance(value, float | np.floating) else str(value)
-
-
-def percent(cl: float) -> str:
-    """Format a confidence level, with enough digits that it never reads 100 %."""
-    digits = max(4, 2 - int(np.log10(max(1 - cl, 1e-15))))
-    return f"{100 * cl:.{digits}g} %"
-
-
-def show_p(log_p: float) -> str:
-    """Format a p-value from its logarithm, also where it would underflow."""
-    if log_p > -700 or np.isinf(log_p):
-        return f"{np.exp(log_p):.4g}"
-    exponent, fraction = divmod(log_p / np.log(10), 1)
-    return f"{10**fraction:.2f}e{exponent:.0f}"
-
-
 @result
 class Result:
     """Base of all results, which print as a title, a table and notes.
@@ -88,22 +77,18 @@ class Result:
         return [(f.name, getattr(self, f.name)) for f in fields(self) if f.name != "notes"]
 
     def __repr__(self) -> str:
-        rows = [[show(cell) for cell in row] for row in self._rows()]
-        count = max(map(len, rows), default=0)
-        widths = [max(len(row[i]) for row in rows if i < len(row)) for i in range(count)]
-        lines = ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-        return "\n".join([self._title(), *lines, *(f"  Note: {note}" for note in self.notes)])
+        notes = [f"  Note: {note}" for note in self.notes]
+        return "\n".join([self._title(), *text_table(self._rows()), *notes])
+
+    def _html(self) -> str:
+        return html_table(self._rows())
 
     def _repr_html_(self) -> str:
-        def tag(name: str, content: Any) -> str:
-            return f'<{name} style="text-align: left">{html.escape(show(content))}</{name}>'
-
-        rows = "".join(f"<tr>{''.join(tag('td', c) for c in row)}</tr>" for row in self._rows())
         notes = "".join(tag("p", f"Note: {note}") for note in self.notes)
         # The classes stop MathJax from reading users' dollar signs as formulas.
         return (
             f'<div class="tex2jax_ignore mathjax_ignore">{tag("strong", self._title())}'
-            f"<table>{rows}</table>{notes}</div>"
+            f"{self._html()}{notes}</div>"
         )
 
 
@@ -141,11 +126,31 @@ class Table(Result):
         return {name: getattr(self, name) for name in names if not name.endswith("_unit")}
 
     def _rows(self) -> Rows:
-        columns = {name: _told_apart(column) for name, column in self.to_dict().items()}
+        columns = self.to_dict()
         size = len(next(iter(columns.values())))
-        shown = range(size) if size <= 24 else [*range(5), None, *range(size - 5, size)]
-        rows = [["..."] if i is None else [c[i] for c in columns.values()] for i in shown]
-        return [list(columns), *rows]
+        kept = np.arange(size) if size <= _MOST_ROWS else np.r_[:5, size - 5 : size]
+        shown = self._shown({name: np.asanyarray(own)[kept] for name, own in columns.items()})
+        rows: list[Any] = list(zip(*map(_told_apart, shown.values()), strict=True))
+        if size > _MOST_ROWS:
+            rows.insert(5, ["..."])
+        units = Header(self._units().get(name, "") for name in shown)
+        return [Header(shown), *([units] if any(units) else []), *rows]
+
+    def _shown(self, columns: dict[str, Any]) -> dict[str, Any]:
+        """Return the columns to print, from those of `to_dict` in the rows that are printed."""
+        return columns
+
+
+def flux_cells(columns: dict[str, Any]) -> list[str]:
+    """Return each flux with its errors, or the limit that stands for it."""
+
+    def cell(flux: float, lower: float, upper: float, limit: float, is_limit: bool) -> str:
+        if is_limit:
+            return f"< {limit:.3g}"
+        return "no data" if np.isnan(flux) else measured(flux, lower, upper)
+
+    names = "flux", "flux_errn", "flux_errp", "flux_limit", "is_limit"
+    return list(map(cell, *(columns[name] for name in names)))
 
 
 def _fits_a_header(value: Any) -> bool:
@@ -227,7 +232,7 @@ def two_sided(log_p: float) -> dict[str, Any]:
 def verdict(log_p: float, significance: float, sides: int) -> Rows:
     """Return the rows in which every test states its outcome."""
     side = SIDES[sides]
-    return [("p-value", show_p(log_p)), ("significance", f"{significance:.4g} sigma ({side})")]
+    return [("p-value", show_p(log_p)), ("significance", f"{significance:z.2f} sigma ({side})")]
 
 
 @result
@@ -252,6 +257,8 @@ class Interval(Result):
         Whether values around another minimum are allowed too. ``notes`` then says where.
     profile : (lower, upper) or None
         For the method "corrected", the plain ends that "bounded" gives.
+    unit : str
+        The unit of the ends, if it is known.
     """
 
     name: str
@@ -263,20 +270,26 @@ class Interval(Result):
     floored: Any = False
     has_other_pieces: Any = False
     profile: Any = OnDemand()
+    unit: str = ""
 
     def _title(self) -> str:
         return f"{percent(self.cl)} interval for {self.name} (two-sided, method {self.method})"
 
     def _rows(self) -> Rows:
-        rows = [("lower", self.lower), ("best", self.best), ("upper", self.upper)]
+        if np.ndim(self.lower):
+            return [("lower", self.lower), ("best", self.best), ("upper", self.upper)]
+        errors = self.best - self.lower, self.upper - self.best
+        rows = [("range", between(self.lower, self.upper, self.unit))]
+        if min(errors) >= 0:  # a Feldman-Cousins interval need not hold the best value
+            rows.insert(0, ("value", measured(self.best, *errors, unit=self.unit)))
         if self.method == "corrected" and self.profile is not None:
-            rows.append(("method bounded", " to ".join(map(show, self.profile))))
+            rows.append((_PLAIN, between(self.profile[0], self.profile[1], self.unit)))
         return rows
 
 
 @result
 class Limit(Result):
-    """A one-sided limit.
+    """A one-sided confidence limit. ``float(limit)`` and ``f"{limit:.2g}"`` take its ``value``.
 
     Attributes
     ----------
@@ -297,6 +310,8 @@ class Limit(Result):
         first axis. All but the median are NaN for a `Normal` efficiency wider than 25 %.
     profile : float, array or None
         For the method "corrected", the plain limit that "bounded" gives, which papers quote.
+    unit : str
+        The unit of the limit, if it is known.
     """
 
     name: str
@@ -307,6 +322,7 @@ class Limit(Result):
     floored: Any = False
     expected: Any = None
     profile: Any = OnDemand()
+    unit: str = ""
 
     def _title(self) -> str:
         if self.method == "feldman-cousins":
@@ -316,10 +332,22 @@ class Limit(Result):
         return f"{percent(self.cl)} {what} (one-sided, method {self.method})"
 
     def _rows(self) -> Rows:
-        bands = () if self.expected is None else zip(CLS_BANDS, self.expected, strict=True)
-        rows = [("value", self.value), *((f"expected, {n:+d} sigma", v) for n, v in bands)]
-        has_plain = self.method == "corrected" and self.profile is not None
-        return [*rows, ("method bounded", self.profile)] if has_plain else rows
+        rows = [(self.name, self.value)]
+        if self.expected is not None:
+            bands = zip(CLS_BANDS, self.expected, strict=True)
+            rows += [(f"expected, {n:+d} sigma", value) for n, value in bands]
+        if self.method == "corrected" and self.profile is not None:
+            rows.append((_PLAIN, self.profile))
+        sign = "<" if self.side == "upper" else ">"
+        return [(label, with_unit(f"{sign} {show(value)}", self.unit)) for label, value in rows]
+
+    def __float__(self) -> float:
+        if np.ndim(self.value):
+            raise TypeError("this holds a limit for each of several experiments; use its value")
+        return float(self.value)
+
+    def __format__(self, spec: str) -> str:
+        return format(float(self), spec) if spec else str(self)
 
 
 @result
@@ -354,6 +382,15 @@ class Coverage(Table):
 
     def _title(self) -> str:
         return f"Coverage of the {statement_name(self.cl, self.kind, self.name, self.method)}"
+
+    def _shown(self, columns: dict[str, Any]) -> dict[str, Any]:
+        pairs = zip(columns["coverage"], columns["error"], strict=True)
+        cells = [measured(share, error) if error else show(share) for share, error in pairs]
+        return {
+            f"true {self.name}": columns["truths"],
+            "coverage": cells,
+            "failed": columns["failed"],
+        }
 
 
 def statement_name(cl: float, kind: str, name: str, method: str) -> str:

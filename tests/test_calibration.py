@@ -89,8 +89,8 @@ def test_the_command():
 
 
 def test_a_row_catches_what_it_says():
-    row = Row("", alarms("", 0.05), 0.05, 0.004, 2800)
-    shares = np.random.default_rng(1).binomial(2800, 0.05 * row.catches(), 300) / 2800
+    row = Row("", alarms("", 0.05), 0.05, 0.004, 3200)
+    shares = np.random.default_rng(1).binomial(3200, 0.05 * row.catches(), 300) / 3200
     caught = np.mean([row._replace(measured=share).overstates() for share in shares])
     assert row.catches() < 1.5 and caught == pytest.approx(0.8, abs=0.07)
     assert "only" in report.table("Tests", [row._replace(trials=200)])

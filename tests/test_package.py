@@ -15,7 +15,7 @@ import gammalike as gl
 LAYERS = [
     {"numerics"},
     {"inputs"},
-    {"stats", "laws", "results", "workers"},
+    {"stats", "laws", "printing", "results", "workers"},
     {"instrument"},
     {"cost"},
     {"fitting"},

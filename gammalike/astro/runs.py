@@ -312,7 +312,7 @@ def runs_of(
 def notes_on(others: list[tuple[Any, list[int]]]) -> list[str]:
     """Say which kinds of term the bands leave out."""
     kinds = sorted({type(cost).__name__ for cost in _foreign(others)})
-    return [f"{kind} holds no counts, so it has no part in the bands" for kind in kinds]
+    return [f"{kind} holds no Poisson counts, so it has no part in the bands" for kind in kinds]
 
 
 def _foreign(terms: list[tuple[Any, list[int]]]) -> list[Any]:

@@ -12,6 +12,7 @@ import numpy as np
 from gammalike.inputs.checks import Numbers
 from gammalike.inputs.dimensions import DIFFERENTIAL, ENERGY, INTEGRAL, PER_ENERGY, PURE, spectrum
 from gammalike.inputs.model import as_floats, smooth
+from gammalike.inputs.units import plain_number
 from gammalike.stats.kernels import TINY
 
 __all__ = [
@@ -117,7 +118,10 @@ def cutoff_power_law(
     0.00368
     """
     energy = as_floats(energy, "energy", "TeV")
-    exponent = -index * _log_ratio(energy, reference) - lambda_ * energy
+    exponent = (
+        -index * _log_ratio(energy, reference)
+        - plain_number(lambda_, "lambda_", "1 / TeV") * energy
+    )
     return amplitude * unit * np.exp(exponent)
 
 
@@ -187,6 +191,7 @@ def band(
     >>> gl.spectra.band([100, 1000], 0.01, -1, -2.5, 200).round(6)
     array([6.065e-03, 3.700e-05])
     """
+    e_peak = plain_number(e_peak, "e_peak", "TeV")
     folds, step = as_floats(energy, "energy", "TeV") * (2 + alpha) / e_peak, alpha - beta
     beyond = np.log(np.maximum(folds / (step + TINY), 1.0))
     exponent = alpha * _log_ratio(energy, reference) - np.minimum(folds, step) - step * beyond

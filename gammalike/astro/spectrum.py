@@ -1,5 +1,7 @@
 """An observed counts spectrum with its response."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -117,21 +119,23 @@ class Spectrum:
         """Return which channels are good and lie wholly inside ``energy_range``, or one of them."""
         if energy_range is None:
             return np.asarray(self.good)
-        is_one = (
-            all(np.ndim(end) == 0 for end in energy_range) if np.iterable(energy_range) else True
+        ranges = np.atleast_2d(
+            checks.array(energy_range, "energy_range", checks.NUMBER, self.energy_unit)
         )
+        if ranges.shape[1:] != (2,):
+            raise ValueError(
+                f"energy_range must be (low, high) or several such, not {energy_range}"
+            )
         edges = self.response.edges
         is_inside = np.zeros(len(self.good), bool)
-        for given in [energy_range] if is_one else energy_range:
-            ends = checks.edges(given, "energy_range", self.energy_unit, checks.NUMBER)
-            if len(ends) != 2:
-                raise ValueError(f"energy_range must be (low, high) or several such, not {given}")
-            is_inside |= within(edges, *ends)
-        if not is_inside.any():
-            raise ValueError(
-                f"energy_range {energy_range} holds no good channel; the spectrum covers "
-                f"{edges[0]:.4g} to {edges[-1]:.4g} {self.energy_unit}"
-            )
+        for ends in ranges:
+            own = within(edges, *checks.edges(ends, "energy_range", rule=checks.NUMBER))
+            if not own.any():
+                raise ValueError(
+                    f"energy_range ({ends[0]:g}, {ends[1]:g}) holds no good channel; the spectrum "
+                    f"covers {edges[0]:.4g} to {edges[-1]:.4g} {self.energy_unit}"
+                )
+            is_inside |= own
         return np.asarray(self.good & is_inside)
 
     def cost(self, model: Function, energy_range: Any = None, **options: Any) -> Any:

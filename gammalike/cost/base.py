@@ -15,6 +15,7 @@ import numpy as np
 from gammalike.cost._iminuit import IminuitHooks
 from gammalike.inputs.adapted import Parameter
 from gammalike.inputs.model import Limits, own_parameters
+from gammalike.inputs.public import Public
 from gammalike.inputs.units import base_units, plain_number, unit_of
 from gammalike.laws import Term
 from gammalike.numerics.arrays import Args, Array
@@ -33,9 +34,10 @@ def added(cost: Any, *terms: Any) -> Any:
     """Return the sum of terms, of which ``cost`` is one. `gammalike.cost.sum` registers how."""
 
 
-class Additive(IminuitHooks):
+class Additive(IminuitHooks, Public):
     """What a cost and a sum have in common: constraints, addition and values by name."""
 
+    _public = "energy_unit measurements ndata notes parameters start_values units visualize"
     _measurements: dict[str, Measurement]
     energy_unit: str | None
     source_notes: tuple[str, ...] = ()
@@ -62,11 +64,17 @@ class Additive(IminuitHooks):
         """The unit of each parameter that a model object gave one."""
         return {name: p.unit for name, p in self.model_parameters.items() if p.unit is not None}
 
-    def unit_for(self, name: str) -> str:
-        """Return the unit to which a quantity is converted if it is given for a parameter.
+    @property
+    def is_flux(self) -> bool:
+        """Whether the model is known to be a differential flux."""
+        return False
 
-        :meta private:
-        """
+    def printed_units(self) -> dict[str, str]:
+        """Return the unit of each parameter for which a model object or the data tell it."""
+        return self.units
+
+    def unit_for(self, name: str) -> str:
+        """Return the unit to which a quantity is converted if it is given for a parameter."""
         unit = self.units.get(name)
         # Until astropy is imported, which is slow, nobody can have a quantity.
         if unit is None and sys.modules.get("astropy.units"):
@@ -153,10 +161,12 @@ class Cost(Additive):
     3.0
     """
 
+    _public = "limits model signal simulate statistic term"
     model: Callable[..., Any] | None = None
     """The model, whose parameters are the first of the cost's."""
     energy_unit: str | None = None
     """The unit of the model's energies, if it was declared or any came as a quantity."""
+    has_background_model = False
     background_parameters: tuple[str, ...] = ()
     """The parameters of a model of the background, which are no signals."""
     x_unit: str | None = None
@@ -195,17 +205,11 @@ class Cost(Additive):
         return _Redrawn(self, replace(term, data=term.draw(args, rng)))
 
     def fitted_terms(self, plan: Any) -> list[Term] | None:
-        """Return terms that let the minimiser treat a cost without a `term` like one with it.
-
-        :meta private:
-        """
+        """Return terms that let the minimiser treat a cost without a `term` like one with it."""
         return None
 
     def interactions(self) -> list[list[int]]:
-        """Return sets of positions, such that the prediction adds up from a function of each.
-
-        :meta private:
-        """
+        """Return sets of positions, such that the prediction adds up from a function of each."""
         return [list(range(len(self._parameters)))]
 
     def signal(self, args: Args) -> Array | None:

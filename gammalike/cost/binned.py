@@ -17,6 +17,7 @@ from gammalike.numerics.arrays import Args, Array, Mask
 class Binned(DataCost):
     """A cost that is a `Term` over its kept bins."""
 
+    _public = "prediction pulls"
     mask: Mask | None
     """Which data are used: True keeps a point. What came as masked input always stays out."""
     _term: Term
@@ -24,10 +25,7 @@ class Binned(DataCost):
 
     @property
     def bins(self) -> Bins:
-        """Which bins are used, and how they are merged.
-
-        :meta private:
-        """
+        """Which bins are used, and how they are merged."""
         return self._bins
 
     def term(self) -> Term:

@@ -164,6 +164,9 @@ class Chi2(Binned):
     @property
     def span(self) -> tuple[float, float] | None:
         """The range of the used points' first coordinate."""
+        if isinstance(self.x, Response):
+            ends = [self._bins.select(part) for part in (self.x.edges[:-1], self.x.edges[1:])]
+            return float(np.min(ends)), float(np.max(ends))
         return range_of(self._bins.select(self._x), self.y.shape)
 
     def points(self) -> tuple[Array, Array, Array, Mask]:

@@ -97,10 +97,7 @@ class Counts(Binned):
         return {name: factor(measured) for name, factor in given.items()}
 
     def factor_values(self, args: Args) -> dict[str, float]:
-        """Return the efficiency, the background's scale and the energy scale at these values.
-
-        :meta private:
-        """
+        """Return the efficiency, the background's scale and the energy scale at these values."""
         return {
             "efficiency": self._source.efficiency(args),
             "background_scale": self._scale(args),
@@ -108,24 +105,15 @@ class Counts(Binned):
         }
 
     def columns(self) -> dict[str, Array]:
-        """Return the data of each bin, by the name of their argument.
-
-        :meta private:
-        """
+        """Return the data of each bin, by the name of their argument."""
         return {name: getattr(self, name) for name in self._columns}
 
     def measured_background(self) -> tuple[Array, Array]:
-        """Return each bin's measured background and its error, before any scale.
-
-        :meta private:
-        """
+        """Return each bin's measured background and its error, before any scale."""
         raise NotImplementedError
 
     def modelled_background(self) -> Callable[[Args], Array] | None:
-        """Return what gives the counts of the background's model in every bin, if it has one.
-
-        :meta private:
-        """
+        """Return what gives the counts of the background's model in every bin, if it has one."""
         return None
 
     def parts(self, args: Args) -> tuple[Array, Array]:
@@ -158,10 +146,7 @@ class Counts(Binned):
         return np.reshape(self._source.efficiency.times(counts, args), self._bins.shape)
 
     def gradient_for(self, args: Args, slopes: Array) -> Array:
-        """Return a statistic's derivatives for the model's parameters, from those for the signal.
-
-        :meta private:
-        """
+        """Return a statistic's derivatives for the parameters, from those for the signal."""
         assert self._model_grad is not None
         rows = self._predict.source.gradient(self._model_grad, args)
         return self._source.efficiency.times(rows @ slopes, args)

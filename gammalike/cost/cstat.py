@@ -93,6 +93,7 @@ class CStat(Counts):
             self._model_of_background = Model(background, label="background")
             self._own = source.signature.add_background(self._model_of_background, background_name)
             self._store(background_parameters=tuple(source.signature.parameters)[self._own])
+            self._store(has_background_model=True)
             background, self._data = 0.0, ("counts", "x", "mask")
         elif background_name is not None:
             raise TypeError("background_name needs a background that is a model")
@@ -157,10 +158,7 @@ class CStat(Counts):
         return np.concatenate([super().curve(args), self._modelled.source.curve(args[self._own])])
 
     def modelled_background(self) -> Callable[[Args], Array] | None:
-        """Return what gives the counts of the background's model in every bin, if it has one.
-
-        :meta private:
-        """
+        """Return what gives the counts of the background's model in every bin, if it has one."""
         return self._background_in(Bins(self._bins.shape)) if self._model_of_background else None
 
     def prediction(self, values: Any) -> Array:
@@ -169,10 +167,7 @@ class CStat(Counts):
         return signal + background
 
     def measured_background(self) -> tuple[Array, Array]:
-        """Return each bin's measured background and its error, before any scale.
-
-        :meta private:
-        """
+        """Return each bin's measured background and its error, before any scale."""
         if self._model_of_background:
             raise TypeError("this needs a background that is known or measured, not a model of it")
         return self.background, np.zeros_like(self.background)

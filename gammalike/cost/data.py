@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from gammalike.cost.base import Cost
 from gammalike.inputs import checks
-from gammalike.inputs.dimensions import dimensions_of, parameter_unit
+from gammalike.inputs.dimensions import dimensions_of, flux_units, parameter_unit
 from gammalike.inputs.frozen import Frozen, frozen
 from gammalike.inputs.histograms import Binning, binnings, match_edges
 from gammalike.inputs.identity import adapted
@@ -43,6 +43,7 @@ class DataCost(Frozen, Cost):
     """
 
     _data: tuple[str, ...]
+    _is_flux = False
     _valid: Mask | None = None
     _follows_energy_unit = False
     """Whether `_load` makes the model anew, in `_model_units`."""
@@ -100,30 +101,34 @@ class DataCost(Frozen, Cost):
 
     @property
     def has_quantities(self) -> bool:
-        """Whether the data or the model came with units.
-
-        :meta private:
-        """
+        """Whether the data or the model came with units."""
         return bool(self._units or self.units)
 
     @property
     def with_dimension(self) -> Sequence[str]:
-        """The parameters whose dimension is known, from the model or from a table.
-
-        :meta private:
-        """
+        """The parameters whose dimension is known, from the model or from a table."""
         if self.model is None and "values" in self._units:
             return self.parameters[:1]
         return list(self.units) or self.parameters[: len(dimensions_of(self.model))]
+
+    @property
+    def is_flux(self) -> bool:
+        """Whether the data are fluxes, or the model is folded with an exposure for fluxes."""
+        response = getattr(self, "response", None) or getattr(self, "x", None)
+        return self._is_flux or (isinstance(response, Response) and response.takes_flux)
+
+    def printed_units(self) -> dict[str, str]:
+        """Return the unit of each parameter for which a model object or the data tell it."""
+        if self._units.keys() & {"y", "values"}:
+            return {name: self.dimension_of(name) for name in self.with_dimension}
+        units = flux_units(self.model, self.energy_unit or "TeV") if self.is_flux else []
+        return dict(zip(self.parameters, units, strict=False)) | self.units
 
     def _declared_unit(self, name: str) -> str | None:
         return self.dimension_of(name) if name in self.with_dimension else None
 
     def dimension_of(self, name: str) -> str:
-        """Return the unit of a parameter `with_dimension`, or the units that it may have.
-
-        :meta private:
-        """
+        """Return the unit of a parameter `with_dimension`, or the units that it may have."""
         if self.model is None:
             return self._units["values"]
         if name in self.units:
@@ -180,10 +185,7 @@ class DataCost(Frozen, Cost):
             super().__setattr__(name, value)
 
     def changed(self, **assigned: Any) -> Self:
-        """Return a copy with other data.
-
-        :meta private:
-        """
+        """Return a copy with other data."""
         other = copy.copy(self)
         other._inspect(assigned)
         other._reload(
@@ -192,10 +194,7 @@ class DataCost(Frozen, Cost):
         return other
 
     def with_source_notes(self, notes: tuple[str, ...]) -> Self:
-        """Return a copy that says what was done to the data before they came here.
-
-        :meta private:
-        """
+        """Return a copy that says what was done to the data before they came here."""
         other = copy.copy(self)
         other._store(source_notes=notes)
         return other

@@ -99,25 +99,16 @@ class OnOff(Profiled):
 
     @staticmethod
     def read_columns(columns: dict[str, Array]) -> Arrays:
-        """Return the three arrays in order.
-
-        :meta private:
-        """
+        """Return the three arrays in order."""
         return columns["n_on"], columns["n_off"], columns["alpha"]
 
     @staticmethod
     def as_columns(n_on: Array, measured: Array, alpha: Array) -> dict[str, Array]:
-        """Return the three arrays by name.
-
-        :meta private:
-        """
+        """Return the three arrays by name."""
         return {"n_on": n_on, "n_off": measured, "alpha": alpha}
 
     def measured_background(self) -> tuple[Array, Array]:
-        """Return each bin's measured background and its error, before any scale.
-
-        :meta private:
-        """
+        """Return each bin's measured background and its error, before any scale."""
         return self.alpha * self.n_off, self.alpha * np.sqrt(np.maximum(self.n_off, 1))
 
     def parts(self, args: Args) -> tuple[Array, Array]:

@@ -156,27 +156,18 @@ class PGStat(Profiled):
 
     @staticmethod
     def read_columns(columns: dict[str, Array]) -> Arrays:
-        """Return the counts, the background in units of its error, and that error.
-
-        :meta private:
-        """
+        """Return the counts, the background in units of its error, and that error."""
         background = columns["background"]
         error = np.asarray(np.maximum(columns["error"], _LEAST_RELATIVE_ERROR * background))
         return columns["counts"], np.asarray(background / (error + kernels.TINY)), error
 
     @staticmethod
     def as_columns(n_on: Array, measured: Array, alpha: Array) -> dict[str, Array]:
-        """Invert `read_columns`.
-
-        :meta private:
-        """
+        """Invert `read_columns`."""
         return {"counts": n_on, "background": measured * alpha, "error": alpha}
 
     def measured_background(self) -> tuple[Array, Array]:
-        """Return each bin's measured background and its error, before any scale.
-
-        :meta private:
-        """
+        """Return each bin's measured background and its error, before any scale."""
         return self.background, self.error
 
     def parts(self, args: Args) -> tuple[Array, Array]:

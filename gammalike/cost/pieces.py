@@ -90,8 +90,10 @@ def stacked(pieces: Sequence[Piece]) -> list[Piece]:
     groups: dict[Hashable, list[Piece]] = {}
     for k, piece in enumerate(pieces):
         term = piece.term
-        is_data = piece.cost is not None and not piece.cost.background_parameters
-        groups.setdefault((id(term.law), *piece.at) if term and is_data else k, []).append(piece)
+        is_stackable = piece.cost is not None and not piece.cost.has_background_model
+        groups.setdefault((id(term.law), *piece.at) if term and is_stackable else k, []).append(
+            piece
+        )
     return [group[0] if len(group) == 1 else _stacked(group) for group in groups.values()]
 
 

@@ -26,24 +26,19 @@ from gammalike.stats.measurements import Measurement
 class Profiled(Counts):
     """Counts whose background is ``alpha`` times the mean of a measurement."""
 
+    _public = "groups"
     min_off: float | Literal["auto"]
     _law: ClassVar[Law]
     _kind: ClassVar[type[Channels]]
 
     @staticmethod
     def read_columns(columns: dict[str, Array]) -> Arrays:
-        """Return the ON counts, the measurement and alpha, from arrays by argument.
-
-        :meta private:
-        """
+        """Return the ON counts, the measurement and alpha, from arrays by argument."""
         raise NotImplementedError
 
     @staticmethod
     def as_columns(n_on: Array, measured: Array, alpha: Array) -> dict[str, Array]:
-        """Invert `read_columns`.
-
-        :meta private:
-        """
+        """Invert `read_columns`."""
         raise NotImplementedError
 
     def _group(self, bins: Bins, min_off: Any) -> None:
@@ -112,27 +107,18 @@ class Profiled(Counts):
 
     @classmethod
     def may_hide(cls, columns: dict[str, Array]) -> Mask:
-        """Return the bins that may call for merging, from arrays by argument.
-
-        :meta private:
-        """
+        """Return the bins that may call for merging, from arrays by argument."""
         return cls._kind.may_hide(*cls.read_columns(columns))
 
     @property
     def signal_key(self) -> Hashable:
-        """Equal for runs whose signals differ by the exposure alone.
-
-        :meta private:
-        """
+        """Equal for runs whose signals differ by the exposure alone."""
         efficiency = self.factors()["efficiency"]
         is_measured = isinstance(efficiency, Measurement)
         return self._source.model.key, id(efficiency) if is_measured else None
 
     def channels(self, shape_id: int = 0, is_scaled: bool = True) -> Channels:
-        """Return the bins that are used, before any merging, and with any known scale.
-
-        :meta private:
-        """
+        """Return the bins that are used, before any merging, and with any known scale."""
         bins, (n_on, measured, alpha) = self._bins, self._in_bins()
         place, is_complete = places(self.x, bins.shape)
         if is_scaled and self._scale.position is None:
@@ -141,17 +127,11 @@ class Profiled(Counts):
         return self._kind(*map(bins.select, (n_on, measured, np.asarray(alpha), place, ids)))
 
     def unmerged(self) -> Self:
-        """Return the same cost with a background for each bin.
-
-        :meta private:
-        """
+        """Return the same cost with a background for each bin."""
         return self if self._bins.starts is None else self.changed(min_off=0)
 
     def with_used_data(self, n_on: Array, measured: Array) -> Self:
-        """Return the same cost with other data in the bins that are used.
-
-        :meta private:
-        """
+        """Return the same cost with other data in the bins that are used."""
         *old, alpha = self._in_bins()
         n_on, measured = map(self._bins.scatter, (n_on, measured), old)
         columns = self.as_columns(n_on, measured, alpha)

@@ -84,6 +84,16 @@ class Sum(Frozen, Additive):
         units = {cost.x_unit for cost in self._terms if isinstance(cost, Cost)} - {None}
         return units.pop() if len(units) == 1 else None
 
+    @property
+    def is_flux(self) -> bool:
+        """Whether the model of any term is known to be a differential flux."""
+        return any(term.is_flux for term in self._terms if isinstance(term, Cost))
+
+    def printed_units(self) -> dict[str, str]:
+        """Return the unit of each parameter for which any term tells it."""
+        known = [term.printed_units() for term in self._terms if isinstance(term, Cost)]
+        return {name: unit for units in known for name, unit in units.items()} | self.units
+
     def _declared_unit(self, name: str) -> str | None:
         first = self._first_with.get(name)
         return first.dimension_of(name) if first is not None else None
@@ -98,10 +108,7 @@ class Sum(Frozen, Additive):
         return self._compile().pieces
 
     def parts(self) -> list[Placed]:
-        """Return the costs that count: the terms, with runs of sparse OFF counts pooled.
-
-        :meta private:
-        """
+        """Return the costs that count: the terms, with runs of sparse OFF counts pooled."""
         return self._compile().parts
 
     @property

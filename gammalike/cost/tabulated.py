@@ -1,5 +1,7 @@
 """Published likelihood curves."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NoReturn
@@ -58,6 +60,7 @@ class Tabulated(DataCost):
     12.04
     """
 
+    _public = "predicted"
     _data = ("delta_ts",)
     _follows_energy_unit = True
     values: Array
@@ -139,7 +142,7 @@ class Tabulated(DataCost):
     def _as_prediction(self, args: Args) -> Arrays:
         return (self._predict(args),)
 
-    def simulate(self, args: Args, rng: "np.random.Generator | None") -> NoReturn:
+    def simulate(self, args: Args, rng: np.random.Generator | None) -> NoReturn:
         """Refuse, as a table does not say how its data scatter."""
         raise TypeError(
             f"{type(self).__name__} cannot be simulated: a table of likelihoods holds no data, so "

@@ -89,6 +89,7 @@ class Unbinned(DataCost, EventCost):
     (2.16, 0.52)
     """
 
+    _public = "density domain expected extended gti"
     _data = ("events", "given", "mask")
     _breaks: Any = ()
     events: Array
@@ -104,7 +105,7 @@ class Unbinned(DataCost, EventCost):
         model: Function,
         domain: ArrayLike,
         *,
-        extended: bool = True,
+        extended: bool | None = None,
         integral: Function | None = None,
         background: Function | None = None,
         efficiency: Nuisance = 1.0,
@@ -118,12 +119,16 @@ class Unbinned(DataCost, EventCost):
     ) -> None:
         checks.same_dimension(events=events, domain=domain, gti=gti)
         self._bounds = read_bounds(domain)
-        extended = bool(extended) and given is None
+        extended = given is None if extended is None else bool(extended)
+        if extended and given is not None:
+            raise ValueError("given normalises the density for each event, so it is not extended")
+        if gti is not None and integral is not None:
+            raise ValueError("integral is over the whole domain, so it cannot be used with gti")
         self._store(domain=frozen(self._bounds.squeeze()), extended=extended, gti=None)
         if gti is not None:
             self._store(gti=frozen(ends := read_gti(gti, *self._bounds[0])))
             self._bounds[0] = ends.min(), ends.max()
-        self._quantities = 0 if given is None else len(given) if np.ndim(given) > 1 else 1  # type: ignore[arg-type]
+        self._quantities = 0 if given is None else len(np.atleast_2d(self._plain(given)))
         if self._quantities and (len(self._bounds) > 1 or integral or grad):
             raise ValueError("given needs events along one axis, and takes no integral or grad")
         dimensions = len(self._bounds) + self._quantities
@@ -178,6 +183,10 @@ class Unbinned(DataCost, EventCost):
         self._domain = Domain(self._bounds, self._used, self._breaks, self.gti)
         if self._background is not None:
             self._background_counts = self._domain.integral(self._background, ())
+
+    @staticmethod
+    def _plain(given: Any) -> Array:
+        return checks.masked(given, "given", None, checks.STANDARD)[0]
 
     def _read_given(self, given: Any, size: int) -> tuple[Array | None, Mask | None]:
         if (given is None) != (self._quantities == 0):

@@ -70,6 +70,7 @@ class UnbinnedOnOff(DataCost, EventCost):
     <UnbinnedOnOff: 3 ON and 2 OFF events; parameters amplitude, index, rate, slope>
     """
 
+    _public = "alpha response"
     _data = ("on_events", "off_events", "alpha", "mask")
     alpha: float
     response: Response
@@ -137,10 +138,7 @@ class UnbinnedOnOff(DataCost, EventCost):
             self._on = _Stepped(on_events, self._region, self._ends, edges, on_mask, names)
 
     def factor_values(self, args: Args) -> dict[str, float]:
-        """Return the efficiency, the background's scale and the energy scale at these values.
-
-        :meta private:
-        """
+        """Return the efficiency, the background's scale and the energy scale at these values."""
         return {
             "efficiency": self._efficiency(args),
             "background_scale": self._scale(args),
@@ -148,10 +146,7 @@ class UnbinnedOnOff(DataCost, EventCost):
         }
 
     def binned(self, edges: Any = ()) -> OnOff:
-        """Return the events as counts in channels, which without migration also end at ``edges``.
-
-        :meta private:
-        """
+        """Return the events counted in channels, which without migration also end at ``edges``."""
         response, (low, high) = self.response, self._ends
         if response.migration is None:
             steps = (np.geomspace if low > 0 else np.linspace)(low, high, _CHANNELS + 1)

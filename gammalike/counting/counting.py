@@ -1,5 +1,7 @@
 """The counting experiment."""
 
+from __future__ import annotations
+
 import copy
 from collections.abc import Callable
 from functools import partial
@@ -19,11 +21,13 @@ from gammalike.counting.one_bin import Experiments
 from gammalike.counting.outcomes import exact_coverage
 from gammalike.inputs import checks
 from gammalike.inputs.checks import Numbers
+from gammalike.inputs.public import Public
 from gammalike.limits import default_method, method_called
 from gammalike.limits.corrected import PLAIN
 from gammalike.limits.method import End, Method
 from gammalike.numerics.arrays import BLOCK, blockwise, compact_copy
-from gammalike.results import Coverage, Interval, Limit, bands_notes, floor_note, open_note, show
+from gammalike.printing import show
+from gammalike.results import Coverage, Interval, Limit, bands_notes, floor_note, open_note
 from gammalike.stats.measurements import Measurement, Normal
 from gammalike.stats.significance import CLS_BANDS, Level, level
 
@@ -32,7 +36,7 @@ _BLOCK = 8192
 _POSTERIOR_BLOCKS = 32, 2  # with one nuisance of the background to integrate, and with two
 
 
-class Counting:
+class Counting(Public):
     r"""One-bin counting experiments, any number at a time.
 
     .. math:: n_\mathrm{on} \sim \mathrm{Poisson}(\epsilon\, s + k\, b)
@@ -60,6 +64,9 @@ class Counting:
     >>> counts.significance().round(2), counts.upper_limit().value.round(2)
     (array([ 2.28, -3.12]), array([14.66,  3.  ]))
     """
+
+    _public = """cost coverage excess interval lower_limit p_value sensitivity significance
+        upper_limit"""
 
     def __init__(
         self,
@@ -244,10 +251,7 @@ class Counting:
         )
 
     def end(self, method: Method, chosen: Level, side: int) -> End:
-        """Return one end of the allowed signals: the upper for a ``side`` of 1, else the lower.
-
-        :meta private:
-        """
+        """Return one end of the allowed signals: the upper for a ``side`` of 1, else the lower."""
         method.check_side(side)
         self._check_method(method.name)
 
@@ -298,7 +302,7 @@ class Counting:
         cl: float | None = None,
         sigma: float | None = None,
         kind: str = "interval",
-        method: str | Callable[["Counting"], Any] | None = None,
+        method: str | Callable[[Counting], Any] | None = None,
     ) -> Coverage:
         """Return how often a method covers each true signal, by summing over all outcomes.
 

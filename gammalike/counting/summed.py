@@ -42,8 +42,8 @@ def summed(cost: Any) -> Counting:
         raise TypeError(
             "only costs that are all OnOff, all CStat or all PGStat can be summed into one count"
         )
-    if not terms or any(term.background_parameters for term in terms):
-        raise TypeError("cost needs data, and a background without parameters, to be summed")
+    if not terms or any(term.has_background_model for term in terms):
+        raise TypeError("cost needs data, and a background that is no model, to be summed")
     factors = _shared_factors(terms)
 
     def used(name: str) -> Array:

@@ -1,5 +1,7 @@
 """The unified interval of Feldman and Cousins (1998) for a Gaussian measurement."""
 
+from __future__ import annotations
+
 import numpy as np
 import scipy
 from numpy.typing import ArrayLike

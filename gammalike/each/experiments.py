@@ -125,7 +125,7 @@ class _Rows(Experiments):
 
     @classmethod
     def of(cls, cost: Counts) -> _Rows:
-        if cost.background_parameters:
+        if cost.has_background_model:
             raise TypeError("costs must be a list, if their background has parameters")
         whole = cls(cost, cost.columns() | {"x": cost.x, "mask": cost.mask})
         shape = cost.bins.shape

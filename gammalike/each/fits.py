@@ -15,12 +15,14 @@ from gammalike.each.batch import FAILED, Alone, Answer, Answers, Batches, Chunk,
 from gammalike.each.experiments import experiments_of
 from gammalike.each.minima import lowest
 from gammalike.fitting.amounts import PROPORTIONAL
-from gammalike.fitting.fit import fit, read_arguments
+from gammalike.fitting.fit import fit, read_arguments, with_keywords
 from gammalike.fitting.objective import Objective
 from gammalike.fitting.result import FLAT, ON_BOUND, Fit
 from gammalike.fitting.start import evaluated
 from gammalike.fitting.summary import errors_at
+from gammalike.inputs.public import Public
 from gammalike.numerics.arrays import Array, Mask, moved
+from gammalike.printing import measured, show
 from gammalike.results import Table, result
 
 _NO_EFFECT = "no parameter has an effect on its data"
@@ -35,7 +37,7 @@ class _Source(NamedTuple):
 
 
 @result
-class Fits(Table):
+class Fits(Table, Public):
     """The result of `fit_each`, with one element per experiment in each array.
 
     ``fits[i]`` fits that experiment alone, and gives its `Fit`, or raises why it has none.
@@ -65,6 +67,8 @@ class Fits(Table):
     valid: Mask
     units: dict[str, str] = field(default_factory=dict)
 
+    _public = "errors fval notes parameters to_astropy to_dict to_pandas units valid values"
+
     @property
     def parameters(self) -> tuple[str, ...]:
         """The parameter names, in order."""
@@ -85,10 +89,7 @@ class Fits(Table):
         return map(self.__getitem__, range(len(self)))
 
     def ask(self, together: Together, alone: Alone, **columns: Array) -> Answers:
-        """Put a question to each row, whose minimum is known by then, as are any ``columns``.
-
-        :meta private:
-        """
+        """Put a question to each row, whose minimum is known by then, as are any ``columns``."""
         known = {"x": np.array([*self.values.values()]), "fval": self.fval}
         known["errors"] = np.array([*self.errors.values()])
         answers = self._source.batches.ask(
@@ -102,10 +103,7 @@ class Fits(Table):
 
     @property
     def like(self) -> Any:
-        """The objective of the first experiment, which can check a question's arguments.
-
-        :meta private:
-        """
+        """The objective of the first experiment, which can check a question's arguments."""
         return self._source.like
 
     @property
@@ -125,6 +123,15 @@ class Fits(Table):
     def _units(self) -> dict[str, str]:
         return self.units | {f"{name}_error": unit for name, unit in self.units.items()}
 
+    def _shown(self, columns: dict[str, Any]) -> dict[str, Any]:
+        def cell(value: float, error: float) -> str:
+            return measured(value, error) if error > 0 else show(value)
+
+        cells = {
+            name: [*map(cell, columns[name], columns[f"{name}_error"])] for name in self.values
+        }
+        return cells | {"fval": columns["fval"].round(2), "valid": columns["valid"]}
+
     def _title(self) -> str:
         return f"Maximum-likelihood fits of {len(self)} experiments, of which {self._failed} failed"
 
@@ -139,10 +146,11 @@ def fit_each(
     *,
     limits: Mapping[str, Any] | None = None,
     fixed: Mapping[str, float] | None = None,
-    signal: str | Sequence[str] | None = None,
+    signal: str | Sequence[str] | float | None = None,
     domain: Any = None,
     search: bool | None = None,
     n_jobs: int | None = None,
+    **values: Any,
 ) -> Fits:
     r"""Fit the same parameters to each of many experiments, such as sources, pixels or time bins.
 
@@ -155,7 +163,7 @@ def fit_each(
         Costs with the same parameters, each with its own data and response. Or one `CStat`, `OnOff`
         or `PGStat` whose first axis holds the experiments. Its ``x`` is cut along the same axis,
         counted from the last as numpy broadcasts.
-    start, limits, fixed, signal, domain, search
+    start, limits, fixed, signal, domain, search, **values
         As for `fit`, and the same for all rows.
     n_jobs : int, optional
         As for toys. The helpers use it too.
@@ -180,6 +188,7 @@ def fit_each(
     array([25.4, 14.7,  4.5])
     """
     experiments = experiments_of(costs)
+    start, signal = with_keywords(start, signal, values)
     options: dict[str, Any] = {"start": start, "limits": limits, "fixed": fixed, "signal": signal}
     options = copy.deepcopy(options) | {"domain": domain, "search": search}
     # A mistake in the arguments or the model shows at once, and not as a failure of each row.

@@ -56,7 +56,7 @@ class Stacked:
 
 def form_of(cost: Any) -> Hashable:
     """Return what is equal for costs that can be stacked, or None if this one cannot."""
-    if type(cost) not in STACKABLE or cost.background_parameters:
+    if type(cost) not in STACKABLE or cost.has_background_model:
         return None
     predict = _prediction(cost)
     if is_sparse(getattr(predict.source, "matrix", None)):

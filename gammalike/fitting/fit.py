@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -36,9 +37,10 @@ def fit(
     *,
     limits: Mapping[str, Any] | None = None,
     fixed: Mapping[str, float] | None = None,
-    signal: str | Sequence[str] | None = None,
+    signal: str | Sequence[str] | float | None = None,
     domain: Any = None,
     search: bool | None = None,
+    **values: Any,
 ) -> Fit:
     r"""Find the minimum of a cost, at any parameter scale, and the covariance there.
 
@@ -52,7 +54,7 @@ def fit(
     start : dict
         Start values. A nuisance starts at its measured value unless given.
     limits : dict, optional
-        ``(lower, upper)`` by name, with None for an open end. They replace the cost's own.
+        Bounds ``(lower, upper)`` by name, with None for an open end. They replace the cost's own.
     fixed : dict, optional
         The values at which to hold parameters.
     signal : str or sequence of str, optional
@@ -65,6 +67,8 @@ def fit(
         True finds the lowest regular minimum: between any limits, and across the data for a line
         or a break. False keeps the one that the start leads to. The default is False for a
         converged Minuit, as given for a `Fit`, and otherwise True. Helpers and toys follow it.
+    **values : float
+        Start values by keyword, as for Minuit. ``signal=10`` is one too, since it is a number.
 
     Returns
     -------
@@ -82,10 +86,11 @@ def fit(
     --------
     >>> import gammalike as gl
     >>> cost = gl.CStat(25, 5e12, lambda exposure, flux: exposure * flux, background=10)
-    >>> print(gl.fit(cost, {"flux": 0}, limits={"flux": (0, None)}))
-    Maximum-likelihood fit: cost 0.000 for 0 degrees of freedom
-      flux  3e-12  +- 1e-12
+    >>> print(gl.fit(cost, flux=0, limits={"flux": (0, None)}))
+    Maximum-likelihood fit: cost 0.00 for 0 degrees of freedom
+      flux  (3.0 +- 1.0)e-12
     """
+    start, signal = with_keywords(start, signal, values)
     found = fit_afresh(*read_arguments(cost, start, limits, fixed, signal, domain, search))
     with found.objective.in_use():
         check_domains(found.objective, found.point.x)
@@ -96,6 +101,17 @@ def fit(
             gain = found.objective(np.array(cost.values)) - found.point.value
             return relocated(found) if abs(gain) > 100 * LOWER else found
     return found
+
+
+def with_keywords(start: Any, signal: Any, values: dict[str, Any]) -> tuple[Any, Any]:
+    """Return the start values, with those given by keyword, and what is left of ``signal``."""
+    if isinstance(signal, Real) and not isinstance(signal, bool):
+        signal, values = None, values | {"signal": signal}
+    if not values:
+        return start, signal
+    if twice := values.keys() & _by_name(start, "start").keys():
+        raise TypeError(f"{', '.join(sorted(twice))} is given both in start and by keyword")
+    return {**_by_name(start, "start"), **values}, signal
 
 
 def read_arguments(

@@ -351,6 +351,17 @@ class Objective:
         """The unit of each parameter that a model object gave one."""
         return self.cost.units if isinstance(self.cost, Cost | Sum) else {}
 
+    def printed_units(self) -> dict[str, str]:
+        """Return the unit of each parameter for which one is known."""
+        return self.cost.printed_units() if isinstance(self.cost, Cost | Sum) else {}
+
+    def flux_unit(self, power: int = -1) -> str:
+        """Return the unit of the model times the energy to ``power + 1``, if it is a flux."""
+        if not getattr(self.cost, "is_flux", False):
+            return ""
+        energy = self.energy_unit
+        return {-1: f"1 / (cm2 s {energy})", 0: "1 / (cm2 s)", 1: f"{energy} / (cm2 s)"}[power]
+
     def unit_for(self, name: Any) -> str:
         """Return the unit of a parameter's values: its model's own, or else the base units."""
         if isinstance(self.cost, Cost | Sum):

@@ -52,7 +52,7 @@ def refuse_unreachable(objective: Objective, best: Point) -> None:
 
 def _totals(cost: object, args: Args) -> tuple[float, float]:
     """Return the observed and expected events of an extended cost, and otherwise zeros."""
-    if isinstance(cost, ExtendedHistogram | Counts) and not cost.background_parameters:
+    if isinstance(cost, ExtendedHistogram | Counts) and not cost.has_background_model:
         return cost.term().data[0].sum(), cost.term().means(args)[0].sum()
     if isinstance(cost, EventList):
         return (cost.number, cost.expected(args)) if cost.extended else (0.0, 0.0)

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from gammalike.cost.adapters.convert import exported
 from gammalike.cost.base import Additive
+from gammalike.fitting import display
 from gammalike.fitting.bank import Bank
 from gammalike.fitting.coordinates import Amounts
 from gammalike.fitting.migrad import near_limits
@@ -23,8 +24,10 @@ from gammalike.fitting.regularity import DETECTION, irregular_shapes
 from gammalike.fitting.values import Values
 from gammalike.inputs import checks
 from gammalike.inputs.checks import Numbers
+from gammalike.inputs.public import Public
 from gammalike.numerics.arrays import Array, moved
-from gammalike.results import Rows, Table, result, show
+from gammalike.printing import Header, Rows, html_table, measured, show, with_unit
+from gammalike.results import Table, result
 
 ON_BOUND = "on a bound, so it has no symmetric error; use interval or upper_limit"
 FLAT = "without errors, as the minimum is flat or a kink; use interval"
@@ -32,7 +35,7 @@ IDLE = "without effect at the best fit"
 
 
 @result
-class Fit(Table):
+class Fit(Table, Public):
     """The result of `fit`, in your own units.
 
     Attributes
@@ -68,6 +71,8 @@ class Fit(Table):
     relocation: tuple[str, ...] = ()
     """The note that this minimum is lower than the one that the user had."""
 
+    _public = """at_limit cost covariance errors fval log_likelihood minuit ndof nfit notes offsets
+        parameters scales search signals to_astropy to_dict to_pandas units valid values"""
     valid = True
     """Always true, because a fit that fails raises."""
 
@@ -78,10 +83,7 @@ class Fit(Table):
 
     @property
     def caveats(self) -> tuple[str, ...]:
-        """The notes that bear on all that is derived from the fit, and not on its errors alone.
-
-        :meta private:
-        """
+        """The notes that bear on all that is derived from the fit, and not on its errors alone."""
         return tuple(note for note in self.notes if not note.endswith((ON_BOUND, FLAT, IDLE)))
 
     @property
@@ -101,6 +103,11 @@ class Fit(Table):
         """The unit of each parameter that a model of Gammapy or astropy gave one."""
         cost = self.objective.cost
         return cost.units if isinstance(cost, Additive) else {}
+
+    @cached_property
+    def printed_units(self) -> dict[str, str]:
+        """The `units`, and those of a built-in spectrum that is known to be a flux."""
+        return self.objective.printed_units()
 
     @property
     def fval(self) -> float:
@@ -174,10 +181,7 @@ class Fit(Table):
         return checks.output(-np.reshape(costs, points.shape[:-1]) / 2)
 
     def ts_of(self, i: int) -> float:
-        """Return the rise without a component that has shapes; infinity if it cannot vanish.
-
-        :meta private:
-        """
+        """Return the rise without a component that has shapes; infinity if it cannot vanish."""
         objective, role = self.objective, self.objective.roles[i]
         x = moved(self.point.x, i, role.faint)
         if not objective.free[list(role.shapes)].any() or not objective.allows(x):
@@ -188,10 +192,7 @@ class Fit(Table):
 
     @cached_property
     def branching(self) -> list[int]:
-        """The shapes in which a profile may have a second valley, close to a searched minimum.
-
-        :meta private:
-        """
+        """The shapes in which a profile may have a second valley, close to a searched minimum."""
         amounts = Amounts(self.objective)
         best = amounts.minima_of(Minima.of(self.point))
         rivals = [p.x for p in self.other_minima if p.value < self.point.value + DETECTION]
@@ -246,24 +247,40 @@ class Fit(Table):
     def _title(self) -> str:
         dof = f" for {self.ndof:g} degrees of freedom" if np.isfinite(self.ndof) else ""
         search = "" if self.search else " (search=False)"
-        return f"Maximum-likelihood fit: cost {self.fval:.3f}{dof}{search}"
+        return f"Maximum-likelihood fit: cost {self.fval:z.2f}{dof}{search}"
 
     def _rows(self) -> Rows:
-        units = self.units
-        return [
-            (name, *self._cells(i), *filter(None, [units.get(name)]))
-            for i, name in enumerate(self.parameters)
-        ]
+        return [(name, self._value(name), self._state(name)) for name in self.parameters]
 
-    def _cells(self, i: int) -> tuple[str, str]:
-        """Return a parameter's value, and its error or why it has none."""
-        value = self.values[i]
-        error = self.errors[i]
-        if error > 0:
-            digits = int(np.clip(np.log10(abs(value) / error + 1) + 3, 5, 16))
-            return f"{value:.{digits}g}", f"+- {error:.3g}"
-        state = "on its bound" if self.parameters[i] in self.at_limit else "undetermined"
-        return show(value), state if self.objective.free[i] else "fixed"
+    def _value(self, name: str) -> str:
+        value, error = self.values[name], self.errors[name]
+        unit = self.printed_units.get(name, "")
+        return measured(value, error, unit=unit) if error > 0 else with_unit(show(value), unit)
+
+    def _state(self, name: str) -> str:
+        """Return why a parameter has no error, if it has none."""
+        if not self.objective.free[self.parameters.index(name)]:
+            return "fixed"
+        if self.errors[name] > 0:
+            return ""
+        return "on its bound" if name in self.at_limit else "undetermined"
+
+    def _html(self) -> str:
+        bounds = np.column_stack([self.objective.lower, self.objective.upper])
+        rows = [
+            (name, value, *(end if np.isfinite(end) else "" for end in ends), state or "free")
+            for (name, value, state), ends in zip(self._rows(), bounds, strict=True)
+        ]
+        kind = "the lowest regular one" if self.search else "the one that the start led to"
+        return (
+            html_table([("valid minimum", kind), ("signals", ", ".join(self.signals) or "none")])
+            + html_table([Header(["name", "value", "lower bound", "upper bound", "state"]), *rows])
+            + display.correlations(self.parameters, np.array(self.covariance))
+            + self._figure()
+        )
+
+    def _figure(self) -> str:
+        return display.figure(self.objective.cost, self.point.x)
 
 
 class _Rescaled:

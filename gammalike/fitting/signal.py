@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gammalike.cost.event_laws import EVENTS, Coupled, EventLaw, Multinomial
+from gammalike.cost.event_laws import EVENTS, Coupled, EventLaw
 from gammalike.cost.events import with_total
 from gammalike.cost.simulation import redraw
 from gammalike.fitting.amounts import Amount
@@ -64,7 +64,8 @@ class Signal:
         """Return the signal's counts at a value of its parameter."""
         if self._role.is_share:
             x = self._objective.clip(moved(self.x, self._i, np.nan_to_num(amplitude)))
-            return np.asarray(sum(self._counts_of_share(part, x) for part in self._shared_out))
+            each = (self._counts_of_share(part, x) for part in self._shared_out)
+            return np.asarray(sum(each, np.zeros(x.shape[1])))
         if self._role.amount is not None:
             return np.asarray(self._role.amount.of(amplitude) * self._counts_per_amount)
         return self._all_counts(moved(self.x, self._i, amplitude)) - self._counts_without
@@ -172,7 +173,7 @@ class Signal:
     def _counts_of_share(self, part: Part, x: Array) -> Array:
         """Return -N ln(1 - share): the Poisson signal that is as likely to give no event."""
         law, (counts, *_) = part.term.law, part.term.data
-        number = law.totals.sum() if isinstance(law, Multinomial) else counts[..., -1]
+        number = counts.sum(axis=-1) if isinstance(law, Coupled) else counts[..., -1]
         shares: Any = partial(_shares_in, part)
         rest = self._without(shares, x)
         left = np.where(rest > 0, shares(x) / rest, 1.0).min(axis=-1)
@@ -214,7 +215,7 @@ class Signal:
 def _shares_in(part: Part, x: Array) -> Array | None:
     """Return the normalised model across the data in each row, if their number is fixed."""
     law, cost = part.term.law, part.piece and part.piece.cost
-    if isinstance(law, Multinomial):
+    if isinstance(law, Coupled) and not law.counts_events:
         return np.asarray(law.means(part.term.data, part.predict(x[part.at]))[0])
     if not isinstance(law, EventLaw) or not cost:
         return None

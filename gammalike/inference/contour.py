@@ -11,7 +11,8 @@ from gammalike.fitting.result import Fit
 from gammalike.inference.region import Untraceable, outline
 from gammalike.inputs import checks
 from gammalike.numerics.arrays import Array
-from gammalike.results import Rows, Table, percent, result
+from gammalike.printing import Rows, between, percent
+from gammalike.results import Table, result
 from gammalike.stats.significance import level, sigma_to_ts
 
 
@@ -54,7 +55,7 @@ class Contour(Table):
         return f"{percent(self.cl)} joint profile contour (rise {self.delta_ts:.3f})"
 
     def _rows(self) -> Rows:
-        return [(name, "from", v.min(), "to", v.max()) for name, v in self.to_dict().items()]
+        return [(name, between(v.min(), v.max())) for name, v in self.to_dict().items()]
 
 
 def contour(

@@ -1,5 +1,7 @@
 """The decorrelation energy of a spectrum, and uncorrelated combinations of any parameters."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from itertools import zip_longest
 from typing import Any
@@ -18,7 +20,8 @@ from gammalike.inputs import checks
 from gammalike.inputs.adapted import check_unit
 from gammalike.inputs.model import Function, Model, Units, own_parameters
 from gammalike.numerics.arrays import Array
-from gammalike.results import Result, Rows, result, show
+from gammalike.printing import Header, Rows, measured, with_unit
+from gammalike.results import Result, result
 
 Placed = tuple[Model, list[int]]
 """A model, and the positions of its parameters among those of a fit."""
@@ -41,6 +44,8 @@ class DecorrelationEnergy(Result):
         The model and its relative 1 sigma error there.
     minima, minima_errors : array
         The energy and relative error of every local minimum, deepest first.
+    energy_unit, flux_unit : str
+        The units, if the model is known to be a flux.
     """
 
     energy: float
@@ -48,19 +53,19 @@ class DecorrelationEnergy(Result):
     relative_error: float
     minima: Array
     minima_errors: Array
+    energy_unit: str = ""
+    flux_unit: str = ""
 
     def _title(self) -> str:
         return "Decorrelation energy (linear propagation, 1 sigma)"
 
     def _rows(self) -> Rows:
-        flux = f"{show(self.flux)} +- {self.flux * self.relative_error:.3g}"
-        others = [("other minima", self.minima[1:])] if len(self.minima) > 1 else []
-        return [
-            ("energy", self.energy),
-            ("flux", flux),
-            ("relative error", self.relative_error),
-            *others,
+        rows = [
+            ("energy", with_unit(f"{self.energy:.3g}", self.energy_unit)),
+            ("flux", measured(self.flux, self.flux * self.relative_error, unit=self.flux_unit)),
+            ("relative error", f"{100 * self.relative_error:.2g} %"),
         ]
+        return [*rows, ("other minima", self.minima[1:])] if len(self.minima) > 1 else rows
 
 
 def spectral_model(
@@ -207,12 +212,16 @@ def decorrelation_energy(
     ]
     errors, places = np.array(sorted((f.fun, f.x) for f in found)).T
     energies = np.exp(places)
+    flux_unit = fit.objective.flux_unit() if covariance is None else ""
     return DecorrelationEnergy(
         energy=float(energies[0]),
         flux=float(flux(energies[:1], np.array(estimate.values))[0]),
         relative_error=float(errors[0]),
         minima=energies,
         minima_errors=errors,
+        energy_unit=fit.objective.energy_unit if flux_unit else "",
+        flux_unit=flux_unit,
+        notes=fit.caveats if covariance is None else (),
     )
 
 
@@ -261,8 +270,12 @@ class Decorrelated(Result):
         return "Uncorrelated combinations (principal axes of the correlation matrix)"
 
     def _rows(self) -> Rows:
-        rows = np.column_stack([self.values, self.errors, self.matrix])
-        return [("value", "error", *(f"x {name}" for name in self.names)), *rows]
+        def formula(weights: Array) -> str:
+            terms = zip(weights, self.names, strict=True)
+            return " ".join(f"{weight:+.4g} {name}" for weight, name in terms)
+
+        rows = zip(map(formula, self.matrix), map(measured, self.values, self.errors), strict=True)
+        return [Header(["combination", "value"]), *rows]
 
 
 def decorrelate(

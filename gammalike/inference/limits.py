@@ -18,7 +18,8 @@ from gammalike.inference.one_bin import end_of
 from gammalike.inference.quantities import Question, label_of
 from gammalike.limits import method_called
 from gammalike.limits.method import End, Method
-from gammalike.results import Interval, Limit, bands_notes, bound_note, floor_note, open_note, show
+from gammalike.printing import show
+from gammalike.results import Interval, Limit, bands_notes, bound_note, floor_note, open_note
 from gammalike.stats.significance import Level, level
 
 Name = str | Callable[..., Any]
@@ -125,8 +126,8 @@ def upper_limit(
     >>> import gammalike as gl
     >>> print(gl.upper_limit(gl.fit(gl.OnOff(12, 20, 0.25), {"signal": 5}), "signal"))
     95 % upper limit on signal (one-sided, method corrected)
-      value           14.66
-      method bounded  13.842
+      signal                        < 14.66
+      uncorrected (method bounded)  < 13.84
     """
     return _limit(fit, name, level(cl, sigma, 1), method_called(method), 1)
 
@@ -339,11 +340,13 @@ class _Statement:
         )
 
     def _description(self) -> dict[str, Any]:
+        name = self.quantity.name
         return {
-            "name": self.quantity.name,
+            "name": name,
             "cl": self.level.cl,
             "method": self.method.name_for(self.likelihood),
             "notes": tuple(self.notes),
+            "unit": "" if self.quantity.function else self.fit.printed_units.get(name, ""),
         }
 
     def _bound(self, side: int) -> float:

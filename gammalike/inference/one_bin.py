@@ -18,6 +18,8 @@ def as_counting(likelihood: Likelihood) -> Counting | None:
     (cost, _), *others = objective.split(fit.point.x)
     if i is None or others or not isinstance(cost, Counts) or len(cost.term().data[0]) != 1:
         return None
+    if cost.has_background_model:
+        return None
     factors = [factor for factor in cost.factors().values() if isinstance(factor, Measurement)]
     measured = list(objective.measurements())
     is_plain = len(factors) == len(measured) == fit.nfit - 1 and objective.free[measured].all()

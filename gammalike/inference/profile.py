@@ -1,5 +1,7 @@
 """The profile likelihood as a curve."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import Any
 
@@ -13,7 +15,8 @@ from gammalike.fitting.result import Fit
 from gammalike.inference.quantities import Quantity
 from gammalike.inputs import checks
 from gammalike.numerics.arrays import Array
-from gammalike.results import Table, result, show
+from gammalike.printing import show
+from gammalike.results import Table, result
 
 _OPEN_SPAN = 5  # a side that never reaches its level is shown this many times as far as expected
 

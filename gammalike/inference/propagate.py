@@ -1,5 +1,7 @@
 """Errors of quantities derived from fitted parameters."""
 
+from __future__ import annotations
+
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -16,7 +18,8 @@ from gammalike.inputs.checks import Numbers, Seed
 from gammalike.inputs.model import as_floats
 from gammalike.numerics.arrays import Array, moved
 from gammalike.numerics.derivatives import directional_derivatives
-from gammalike.results import Result, Rows, result
+from gammalike.printing import Rows, measured
+from gammalike.results import Result, result
 
 _MOST_NUMBERS = 10**8  # in all draws and their results, which is 800 MB for each copy
 
@@ -36,7 +39,7 @@ class Estimate:
     steps: Any = None
 
     @classmethod
-    def of(cls, fit: Any, covariance: ArrayLike | None) -> "Estimate":
+    def of(cls, fit: Any, covariance: ArrayLike | None) -> Estimate:
         """Read a fit, or values with their ``covariance``."""
         if covariance is None:
             fit = as_fit(fit)
@@ -118,6 +121,8 @@ class Propagated(Result):
         return f"Propagated 1 sigma error (method {self.method})"
 
     def _rows(self) -> Rows:
+        if not np.ndim(self.value):
+            return [("value", measured(self.value, self.error, unit=self.unit))]
         unit = [("unit", self.unit)] if self.unit else []
         return [("value", self.value), ("error", self.error), *unit]
 
@@ -209,7 +214,7 @@ def _refuse_too_many(n: int, numbers_each: int) -> None:
         )
 
 
-def _draws(estimate: Estimate, n: int, rng: "np.random.Generator") -> Array:
+def _draws(estimate: Estimate, n: int, rng: np.random.Generator) -> Array:
     normal = rng.normal(size=(n, estimate.root.shape[1]))
     draws = np.array(estimate.values) + normal @ estimate.root.T
     is_allowed = np.all((draws >= estimate.lower) & (draws <= estimate.upper), axis=1)

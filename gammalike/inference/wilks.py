@@ -20,7 +20,8 @@ from gammalike.inference.nesting import Nesting, nesting, paired
 from gammalike.inference.rows import Noted, null_minima
 from gammalike.inputs.checks import output
 from gammalike.numerics.arrays import Array, Mask
-from gammalike.results import SIDES, Result, Rows, result, show, verdict
+from gammalike.printing import Rows, show
+from gammalike.results import SIDES, Result, result, verdict
 from gammalike.stats.significance import TS_ROUNDING, p_to_sigma, sigma_to_p, ts_to_p
 
 _SOBER_NOTE = "the significance is below sqrt(TS), since each of many bins fits its own background"
@@ -82,7 +83,7 @@ class Wilks(Result):
             label = f"{'local ' if self.obstacle else ''}significance ({SIDES[self.sides]})"
             return [*rows, (label, self.local_significance)]
         if self.obstacle:
-            local = f"{self.local_significance:.4g} sigma"
+            local = f"{self.local_significance:z.2f} sigma"
             return [*rows, ("local significance", local), ("p-value", self.obstacle)]
         return [*rows, *verdict(self.log_p, self.significance, self.sides)]
 
@@ -129,10 +130,10 @@ def wilks(fit: Any, null: Any) -> Wilks:
     >>> import gammalike as gl
     >>> print(gl.wilks(gl.fit(gl.OnOff(21, 20, 0.25), {"signal": 9}), {"signal": 0}))
     Likelihood-ratio test of signal = 0 (Wilks)
-      TS                  19.708
+      TS                  19.71
       degrees of freedom  1
       p-value             4.51e-06
-      significance        4.439 sigma (one-sided)
+      significance        4.44 sigma (one-sided)
     """
     if isinstance(fit, Fits):
         return _of_each(fit, null)

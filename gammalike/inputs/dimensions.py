@@ -49,3 +49,16 @@ def parameter_unit(function: Any, position: int, x: str, results: Sequence[str])
     # The keyword `unit` of a spectrum is the unit in which its amplitude is counted.
     scale = getattr(function, "keywords", {}).get("unit", 1) ** own.result
     return either(*(product(scale, (unit, own.result), (x, own.x)) for unit in results))
+
+
+def flux_units(function: Any, energy: str) -> list[str]:
+    """Return the units of a declared spectrum's parameters, if its value is a flux."""
+    scale = f"{getattr(function, 'keywords', {}).get('unit', 1):g}"
+    units = {
+        PURE: "",
+        ENERGY: energy,
+        PER_ENERGY: f"1 / {energy}",
+        DIFFERENTIAL: f"{scale} / (cm2 s {energy})",
+        INTEGRAL: f"{scale} / (cm2 s)",
+    }
+    return [units[dimension] for dimension in dimensions_of(function).values()]

@@ -132,7 +132,9 @@ def check_shared_dimension(name: str, first: str, second: str) -> None:
 
 def _is_flat_list(value: Any) -> bool:
     """Whether it lists single numbers. The rows of a nested list may be different coordinates."""
-    return isinstance(value, list | tuple) and bool(value) and np.ndim(value[0]) == 0
+    if not (isinstance(value, list | tuple) and value):
+        return False
+    return not isinstance(value[0], list | tuple) and np.ndim(value[0]) == 0
 
 
 def holds_energy(given: Any) -> bool:

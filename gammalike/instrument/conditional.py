@@ -1,7 +1,7 @@
 """A density of one coordinate, normalised for what is given of each event.
 
 The integral is usually smooth in what is given, so it is interpolated from Chebyshev points. Where
-that does not converge, it is taken for every event.
+that does not converge, or misses the integrals of a sample of the events, it is taken for each.
 """
 
 from __future__ import annotations
@@ -17,6 +17,7 @@ from gammalike.numerics.arrays import Args, Array
 from gammalike.numerics.quadrature import Integrand
 
 _POINTS = 16, 64  # of the interpolations that are tried
+_SAMPLE = 64  # events at which an interpolation is checked, a budget
 _TOLERANCE = 1e-3  # of the summed logarithms of all events' integrals
 _MOST_CLASSES = 48  # a budget; over three decades, each is 15 % wide
 
@@ -47,11 +48,15 @@ class Conditions:
 
     def integrals(self, args: Args) -> Array:
         """Return the integral for each event, with a row for each row of the parameters."""
+        tolerance = _TOLERANCE / len(self._members)
         for points, to_coefficients, polynomials in self._interpolations:
             with np.errstate(all="ignore"):
-                coefficients = np.log(self._integrals_at(points, args)) @ to_coefficients
-            if np.abs(coefficients[..., -3:]).max() < _TOLERANCE / len(self._members):
-                return np.asarray(np.exp(coefficients @ polynomials))
+                logs = np.log(self._integrals_at(points, args))
+                coefficients = logs[..., :-_SAMPLE] @ to_coefficients
+                interpolated = coefficients @ polynomials
+                misses = interpolated[..., self._sample] - logs[..., -_SAMPLE:]
+            if np.abs(misses).max() < tolerance:
+                return np.asarray(np.exp(interpolated))
         return self._integrals_at(self._distinct, args)[..., self._members]
 
     def _integrals_at(self, given: Array, args: Args) -> Array:
@@ -77,14 +82,21 @@ class Conditions:
         )
 
     @cached_property
+    def _sample(self) -> Any:
+        """Events that are evenly spaced in rank, the outermost included."""
+        ranks = np.linspace(0, len(self._members) - 1, _SAMPLE).round().astype(int)
+        return np.argsort(self.given[0])[ranks]
+
+    @cached_property
     def _interpolations(self) -> list[tuple[Array, Array, Array]]:
         found: list[Any] = []
         (first, *others), distinct = self.given, self._distinct.shape[1]
         low, high = first.min(), first.max()
-        for size in (size for size in _POINTS if not others and 2 * size < distinct):
+        for size in (size for size in _POINTS if not others and size + _SAMPLE < distinct):
             nodes = chebyshev.chebpts2(size)
             shares = (nodes + 1) / 2
             points = low * (high / low) ** shares if low > 0 else low + (high - low) * shares
+            points = np.r_[points, first[self._sample]]
             inverse = np.linalg.inv(chebyshev.chebvander(nodes, size - 1))
             found.append(
                 (points[None], inverse.T, chebyshev.chebvander(self._scaled[0], size - 1).T)

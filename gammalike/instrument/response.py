@@ -1,5 +1,7 @@
 """The response of an instrument, which turns a differential flux into counts."""
 
+from __future__ import annotations
+
 import copy
 from collections.abc import Callable
 from typing import Any
@@ -12,6 +14,7 @@ from gammalike.inputs import checks
 from gammalike.inputs.dimensions import parameter_unit
 from gammalike.inputs.frozen import Frozen, frozen
 from gammalike.inputs.model import Model, Units, own_parameters
+from gammalike.inputs.public import Public
 from gammalike.inputs.units import (
     EXPOSURES,
     base_units,
@@ -32,7 +35,7 @@ _SAME_EDGE = 1e-6  # relative, as files hold single precision
 _MOST_ELEMENTS = 2e8  # of a sum of responses, or 2.4 GB
 
 
-class Response(Frozen):
+class Response(Frozen, Public):
     r"""Integrates a differential flux over true energy and folds it into observed bins.
 
     .. math:: s_j = \sum_i M_{ij}\, X_i \int_{E_i}^{E_{i+1}} f(E)\, dE
@@ -65,6 +68,7 @@ class Response(Frozen):
     true_edges: Array
     exposure: Array
     migration: Matrix | None
+    _public = "edges energy_unit exposure fold migration true_edges"
     units: dict[str, str]
     """The units of the edges, as ``x``, and of the ``exposure``, if they came as quantities."""
     energy_unit: str | None
@@ -98,13 +102,13 @@ class Response(Frozen):
             energy_unit="TeV" if holds_energy(units.get("x")) else None,
         )
 
-    def __add__(self, other: Any) -> "Response":
+    def __add__(self, other: Any) -> Response:
         if isinstance(other, int) and other == 0:  # as from sum()
             return self
         if not isinstance(other, Response):
             return NotImplemented
         shapes = self.edges.shape, other.edges.shape
-        if shapes[0] != shapes[1] or not np.allclose(self.edges, other.edges, _SAME_EDGE, 0):
+        if shapes[0] != shapes[1] or not _are_same(self.edges, other.edges):
             raise ValueError(f"responses add up only with the same edges, not {self} and {other}")
         units = self.units | other.units
         energy_units = {self.energy_unit, other.energy_unit} - {None}
@@ -118,7 +122,7 @@ class Response(Frozen):
 
     __radd__ = __add__
 
-    def declared(self, energy_unit: str) -> "Response":
+    def declared(self, energy_unit: str) -> Response:
         """Return the same response, knowing that its edges are in an energy unit."""
         if self.energy_unit not in (None, energy_unit):
             raise ValueError(
@@ -129,11 +133,8 @@ class Response(Frozen):
         other._store(energy_unit=energy_unit)
         return other
 
-    def cut(self, edges: Array) -> "Response":
-        """Return a response without migration on finer bins within its own.
-
-        :meta private:
-        """
+    def cut(self, edges: Array) -> Response:
+        """Return a response without migration on finer bins within its own."""
         other = copy.copy(self)
         exposure = self.exposure[np.searchsorted(self.edges, edges[:-1], "right") - 1]
         other._store(edges=frozen(edges), true_edges=frozen(edges), exposure=frozen(exposure))
@@ -141,17 +142,17 @@ class Response(Frozen):
 
     @property
     def is_in_energy(self) -> bool:
-        """Whether the edges are energies, as plain numbers are taken to be.
-
-        :meta private:
-        """
+        """Whether the edges are energies, as plain numbers are taken to be."""
         return "x" not in self.units or holds_energy(self.units["x"])
 
-    def flux_factors(self, energy_unit: str | None = None) -> tuple[tuple[str, str], ...]:
-        """Return the units of edges and exposure, in each pair that the response may have.
+    @property
+    def takes_flux(self) -> bool:
+        """Whether the exposure is an area times a time, as plain numbers other than 1 are."""
+        is_given = "exposure" in self.units or bool(np.any(self.exposure != 1))
+        return self.is_in_energy and is_given and self.units.get("exposure", "cm2 s") == "cm2 s"
 
-        :meta private:
-        """
+    def flux_factors(self, energy_unit: str | None = None) -> tuple[tuple[str, str], ...]:
+        """Return the units of edges and exposure, in each pair that the response may have."""
         x_unit = self.units.get("x", energy_unit or self.energy_unit or "TeV")
         exposures = [self.units["exposure"]] if "exposure" in self.units else EXPOSURES
         return tuple((x_unit, exposure) for exposure in exposures)
@@ -206,12 +207,22 @@ class Response(Frozen):
         return f"Response({span}{folded})"
 
 
+def _rounding(edges: Array, narrowest: float) -> Array:
+    """Return by how much edges may differ and be the same: never by much of a bin, as in dates."""
+    return np.asarray(np.minimum(_SAME_EDGE * np.abs(edges), narrowest / 4))
+
+
+def _are_same(edges: Array, other: Array) -> bool:
+    return bool(np.all(np.abs(edges - other) <= _rounding(edges, np.diff(edges).min())))
+
+
 def _added(first: Response, second: Response) -> Response:
     """Return the sum on the true edges of both. Each part of a bin has that bin's row."""
     if first.migration is None and second.migration is None:
         return Response(first.edges, first.exposure + second.exposure)
     edges = np.union1d(first.true_edges, second.true_edges)
-    edges = edges[np.diff(edges, prepend=-np.inf) > _SAME_EDGE * np.abs(edges)]
+    narrowest = min(np.diff(own.true_edges).min() for own in (first, second))
+    edges = edges[np.diff(edges, prepend=-np.inf) > _rounding(edges, narrowest)]
     exposures, matrices = zip(*(_on(response, edges) for response in (first, second)), strict=True)
     exposure = sum(exposures)
     shares = [own / np.where(exposure > 0, exposure, 1.0) for own in exposures]

@@ -12,7 +12,8 @@ from gammalike.inputs import checks
 from gammalike.inputs.model import Function
 from gammalike.io.band_costs import BandChi2, Bands, BandTabulated
 from gammalike.numerics.arrays import Array, Mask
-from gammalike.results import Table, percent, result, spectral_units
+from gammalike.printing import percent
+from gammalike.results import Table, flux_cells, result, spectral_units
 
 FLUX_UNITS = {
     "dnde": "1 / (cm2 s {energy})",
@@ -25,6 +26,8 @@ POWERS = {"flux": 0, "eflux": 1}
 """The types that are integrals, with the power of the energy under the integral."""
 ONE_SIDED = "UL_CL1S"
 """Our keyword for the one-sided level of limits."""
+CORRELATED = "SHAREBKG"
+"""Our keyword for points that share an uncertain background or component."""
 
 _COLUMNS = "e_min", "e_max", "energy", "flux", "flux_errn", "flux_errp", "flux_limit", "ts"
 
@@ -127,6 +130,8 @@ class FluxTable(Table):
             if (own & ~scanned).any():
                 level = {"limit_cl": self.cl if limit_cl is None else limit_cl}
                 costs.append(self._chi2(sed_type, own & ~scanned, model, options | level))
+        for cost in costs:
+            cost._is_flux = True
         costs[0] = costs[0].with_source_notes(self.notes)
         return costs[0] if len(costs) == 1 else Sum(*costs)
 
@@ -172,12 +177,13 @@ class FluxTable(Table):
     def _units(self) -> dict[str, str]:
         return spectral_units(self.energy_unit)
 
+    def _shown(self, columns: dict[str, Any]) -> dict[str, Any]:
+        shown = {name: columns[name] for name in ("e_min", "e_max", "energy")}
+        shown |= {"flux": flux_cells(columns), "TS": columns["ts"].round(1)}
+        return {name: own for name, own in shown.items() if name == "flux" or any(own >= 0)}
+
     def _title(self) -> str:
-        parts = [
-            f"read as {self.sed_type}",
-            f"dN/dE per cm2 s {self.energy_unit}",
-            "1 sigma errors",
-        ]
+        parts = [f"read as {self.sed_type}", "shown as dN/dE", "1 sigma errors"]
         if self.has_scan.any():
             parts.append(f"{self.has_scan.sum()} likelihood scans")
         if self.cl is not None:

@@ -30,6 +30,7 @@ def numbers_of(fit: Fit) -> dict[str, Any]:
         "at_limit": fit.at_limit,
         "signals": fit.signals,
         "units": getattr(fit, "units", {}),
+        "printed_units": fit.printed_units,
         "notes": fit.notes,
         "search": fit.search,
     }
@@ -44,6 +45,9 @@ class _NoCost:
 
     def __call__(self, x: Array) -> float:
         return self._best.value if x is self._best.x else self._refuse()
+
+    def flux_unit(self) -> str:
+        return ""
 
     def in_use(self) -> AbstractContextManager[None]:
         return nullcontext()
@@ -89,6 +93,7 @@ class LoadedFit(Fit):
         units: dict[str, str],
         notes: tuple[str, ...] = (),
         search: bool = True,
+        printed_units: dict[str, str] | None = None,
     ) -> None:
         size = len(values.names)
         lengths = {len(part) for part in (errors, root, scales, free, lower, upper)}
@@ -111,6 +116,7 @@ class LoadedFit(Fit):
             at_limit=at_limit,
             signals=signals,
             units=units,
+            printed_units=printed_units or units,
             notes=notes,
             point=best,
             generic=best,
@@ -118,3 +124,6 @@ class LoadedFit(Fit):
             objective=absent,
             bank=absent,
         )
+
+    def _figure(self) -> str:
+        return ""

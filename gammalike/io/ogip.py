@@ -107,7 +107,7 @@ def read_ogip(
         **times,
     )
     if on.error is not None:
-        return _grouped(spectrum, labels[rows], systematic[rows])
+        spectrum = _grouped(spectrum, labels[rows], systematic[rows])
     return checked_for_response(spectrum)
 
 

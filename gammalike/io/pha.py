@@ -72,7 +72,9 @@ def read_source(table: Extension) -> Channels:
     )
     error = _stated_error(table, found)
     if error.any() and (is_net or (is_uncounted and _denies_poisson(table))):
-        return found._replace(error=error)
+        # These are fitted in their groups, so channels that fill none stay out.
+        good = found.good & (table.field("QUALITY", 0) == 0)
+        return found._replace(error=error, good=good, notes=())
     if is_net:
         raise ValueError(f"it is background-subtracted (HDUCLAS2 = NET), {remedy}")
     if np.any(found.counts < 0):

@@ -11,11 +11,11 @@ import numpy as np
 from gammalike.inputs import checks
 from gammalike.io.band_costs import Bands
 from gammalike.io.fits import blaming, check_energy_unit
-from gammalike.io.flux_table import FLUX_UNITS, ONE_SIDED, POWERS, FluxTable, list_rows
+from gammalike.io.flux_table import CORRELATED, FLUX_UNITS, ONE_SIDED, POWERS, FluxTable, list_rows
 from gammalike.io.sed_columns import Columns, read_table
 from gammalike.io.sed_scans import read_scans
 from gammalike.numerics.arrays import Array, Mask
-from gammalike.results import percent
+from gammalike.printing import percent
 from gammalike.stats.significance import p_to_sigma, sigma_to_p
 
 _SUFFIXES = "", "_err", "_errn", "_errp", "_min", "_max", "_ul"
@@ -116,6 +116,8 @@ def _flux_table(columns: Columns, limit_cl: float | None) -> FluxTable:
     _say(notes, ~table.is_usable, "left out of the cost: no scan, limit, or flux with errors")
     if "success" in columns:
         _say(notes, table.is_usable & ~columns.flags("success"), "used, though marked as failed")
+    if columns.meta.get(CORRELATED):
+        notes.append("the points share an uncertain background, so a fit's errors are too small")
     return replace(table, notes=tuple(notes))
 
 
@@ -188,7 +190,8 @@ def _representations(columns: Columns) -> list[tuple[str, bool]]:
 def _points(given: dict[str, Array], is_flagged: Mask) -> tuple[dict[str, Any], dict[str, Mask]]:
     """Return the flux, its errors and its limit, which of them stands for each row, and notes."""
     flux, limit = given[""], given["_ul"]
-    below = _first_positive(given["_errn"], flux - given["_min"])
+    is_signed = not np.any(given["_errn"] > 0)  # else a negative error marks a missing one
+    below = _first_positive(-given["_errn"] if is_signed else given["_errn"], flux - given["_min"])
     above = _first_positive(given["_errp"], given["_max"] - flux)
     lower = _first_positive(below, given["_err"], above)
     upper = _first_positive(above, given["_err"], below)
@@ -199,6 +202,7 @@ def _points(given: dict[str, Array], is_flagged: Mask) -> tuple[dict[str, Any], 
     is_limit = is_flagged & (limit > 0)
     is_one_sided = ~(given["_err"] > 0) & ((below > 0) != (above > 0))
     notes = {
+        "its lower error is negative, and is taken by its size": is_signed & (given["_errn"] < 0),
         "marked as a limit but has none, so its flux is taken as the limit": in_place,
         "no positive limit, so its flux is used": is_flagged & ~is_limit & is_measured,
         "has one error, which serves for both sides": is_one_sided & is_measured & ~is_limit,
@@ -244,7 +248,8 @@ def _level(columns: Columns, limit_cl: float | None, notes: list[str]) -> float 
     if not known:
         return None
     cl = _read_level(stated[known[0]], known[0])
-    if known[0] == "UL_CONF" and 0 < cl < 1 and _is_two_sided(columns, cl):
+    is_probability = known[0] == "UL_CONF" and "sigma" not in str(stated["UL_CONF"]).lower()
+    if is_probability and 0 < cl < 1 and _is_two_sided(columns, cl):
         notes.append(
             f"UL_CONF {cl} is two-sided, as Gammapy writes it: the limits are at "
             f"{percent((1 + cl) / 2)}"

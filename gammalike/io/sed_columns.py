@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gammalike.inputs import checks
-from gammalike.inputs.units import conversion_factor
+from gammalike.inputs.units import conversion_factor, holds_energy
 from gammalike.io.fits import parse_unit
 from gammalike.io.flux_table import FLUX_UNITS
 from gammalike.numerics.arrays import Array, Mask
@@ -118,8 +118,9 @@ class Columns:
 def _with_energies(unit: Any, wanted: str) -> Any:
     """Return a unit with a frequency as the photon's energy, if that makes it the wanted kind."""
     planck = checks.optional("astropy.constants", "fits").h
-    if any(base.name.endswith("Hz") for base in unit.bases):
+    # In a flux per Hz, astropy has cancelled the Hz against the second.
+    if unit.is_equivalent("cm-2") or any(base.name.endswith("Hz") for base in unit.bases):
         for energies in (planck * unit, unit / planck):
-            if energies.unit.is_equivalent(wanted):
+            if holds_energy(wanted) and energies.unit.is_equivalent(wanted):
                 return checks.optional("astropy.units", "fits").Unit(energies)
     return unit

@@ -10,7 +10,7 @@ from gammalike.astro.spectrum import EDGE_ROUNDING
 from gammalike.inputs import checks
 from gammalike.io.atomic import replacing
 from gammalike.io.fits import PathLike
-from gammalike.io.flux_table import FLUX_UNITS, ONE_SIDED
+from gammalike.io.flux_table import CORRELATED, FLUX_UNITS, ONE_SIDED
 from gammalike.numerics.arrays import Array
 from gammalike.results import write_table
 
@@ -53,6 +53,8 @@ def _standard_table(points: FluxPoints) -> Any:
     units |= dict.fromkeys(fluxes, FLUX_UNITS["dnde"].format(energy=points.energy_unit))
     meta: dict[str, Any] = {"SED_TYPE": "dnde", "METHOD": points.method}
     meta |= {"UL_CONF": round(2 * points.cl - 1, 15), ONE_SIDED: points.cl}
+    if points._likelihoods is not None and points._likelihoods.is_correlated:
+        meta[CORRELATED] = True
     levels = f"{ONE_SIDED} is one-sided; UL_CONF is two-sided, as in Gammapy"
     comments = [levels, "errors are 1 sigma", *points.notes]
     meta["comments"] = [line.encode("ascii", "replace").decode() for line in comments]

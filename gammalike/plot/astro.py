@@ -1,5 +1,7 @@
 """Figures of spectra, light curves, pulses and positions."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any

@@ -1,5 +1,7 @@
 """Figures of likelihoods, toys and limits."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import Any
 
@@ -23,7 +25,8 @@ from gammalike.plot.style import (
     whole_ticks,
     with_unit,
 )
-from gammalike.results import Coverage, Interval, Limit, ends_of, percent
+from gammalike.printing import percent
+from gammalike.results import Coverage, Interval, Limit, ends_of
 from gammalike.stats.significance import CLS_BANDS
 from gammalike.toys.expected import ExpectedLimits
 from gammalike.toys.null import NullDistribution
@@ -82,7 +85,7 @@ def profile(
     ax.margins(x=0)  # a margin beside the shading would look like an end
     ax.set_ylim(bottom=0)
     return finish(
-        ax, with_unit(name, fit.units.get(name)), r"$-2\,\Delta \ln L$", loc="upper center"
+        ax, with_unit(name, fit.printed_units.get(name)), r"$-2\,\Delta \ln L$", loc="upper center"
     )
 
 
@@ -125,7 +128,7 @@ def contours(
     legend = f"{label}, best fit" if label else "best fit"
     ax.plot(*found[0].best, marker, color=colour, gid="best fit", label=legend)
     ax.margins(0.2)  # room for the legend in a corner
-    return finish(ax, *(with_unit(name, fit.units.get(name)) for name in (name1, name2)))
+    return finish(ax, *(with_unit(name, fit.printed_units.get(name)) for name in (name1, name2)))
 
 
 def null_distribution(toys: NullDistribution, *, ax: Any = None) -> Any:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from gammalike.results import percent
+from gammalike.printing import percent
 
 # From the palette of Okabe and Ito, which stays distinct with any colour blindness.
 BLUE = "#0072B2"

@@ -4,6 +4,8 @@
 numpy's warnings off.
 """
 
+from __future__ import annotations
+
 from typing import Any
 
 import numpy as np

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from typing import Any, Self
 
 import numpy as np
@@ -12,12 +12,13 @@ from numpy.typing import ArrayLike
 from gammalike.inputs import checks
 from gammalike.inputs.checks import Numbers
 from gammalike.inputs.frozen import Frozen
+from gammalike.inputs.public import Public
 from gammalike.inputs.units import require_pure
 from gammalike.laws import GAUSSIAN, Arrays, Successes, Term
 from gammalike.numerics.arrays import Args, Mask
 
 
-class Measurement(Frozen, ABC):
+class Measurement(Frozen, Public):
     """Base of `Normal`, `LogNormal` and `Binomial`.
 
     Attributes
@@ -30,6 +31,7 @@ class Measurement(Frozen, ABC):
         Which elements were not masked.
     """
 
+    _public = "dex name passed sigma total value"
     value: Numbers
     name: str | None
     shape: tuple[int, ...]

@@ -3,6 +3,8 @@
 Tails are handled as logarithms, so nothing underflows at high significance.
 """
 
+from __future__ import annotations
+
 from typing import Any, NamedTuple
 
 import numpy as np

@@ -4,6 +4,8 @@ The hazards ``-ln(1 - p)`` of independent trials add. Their logarithm keeps its 
 p = 1 and at 100 sigma.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import Any, NamedTuple
 

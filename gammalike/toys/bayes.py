@@ -15,7 +15,8 @@ from gammalike.inputs import checks
 from gammalike.inputs.checks import Seed
 from gammalike.limits.bounded import Bounded
 from gammalike.numerics.arrays import Array
-from gammalike.results import Result, Rows, ends_of, result, show, statement_name
+from gammalike.printing import Rows, measured, show
+from gammalike.results import Result, ends_of, result, statement_name
 from gammalike.toys.coverage import Request, failure_notes, run_coverage, tally
 from gammalike.toys.runs import Columns, Simulated, finish, toy_count
 
@@ -49,7 +50,7 @@ class BayesianCoverage(Simulated):
         return f"Coverage of the {stated}, averaged over the prior"
 
     def _rows(self) -> Rows:
-        return [("coverage", f"{self.coverage:.4f} +- {self.error:.2g}"), *self._toys()]
+        return [("coverage", measured(self.coverage, self.error)), *self._toys()]
 
 
 def bayesian_coverage(

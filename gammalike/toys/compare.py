@@ -17,7 +17,8 @@ from gammalike.inference.nesting import Pairing, fitted_to_expectation, on_piece
 from gammalike.inputs.checks import Seed
 from gammalike.laws import Arrays
 from gammalike.numerics.arrays import Array
-from gammalike.results import Rows, result
+from gammalike.printing import Rows
+from gammalike.results import result
 from gammalike.toys.engine.analysis import Analysis
 from gammalike.toys.engine.experiment import Experiment, draw_rows
 from gammalike.toys.engine.nodes import Reach, shared_rule

@@ -16,7 +16,8 @@ from gammalike.inference.wilks import describe_null
 from gammalike.inputs import checks
 from gammalike.inputs.checks import Seed
 from gammalike.numerics.arrays import Array
-from gammalike.results import Rows, result
+from gammalike.printing import Rows
+from gammalike.results import result
 from gammalike.stats.significance import sigma_to_p
 from gammalike.stats.trials import effective_trials
 from gammalike.toys.engine.field import Field
@@ -64,7 +65,7 @@ class LookElsewhere(ToyTest):
 
     def _rows(self) -> Rows:
         where = f" at {describe_null(self.best)}" if self.best else ""
-        local = ("local significance", f"{self.local_significance:.4g} sigma{where}")
+        local = ("local significance", f"{self.local_significance:z.2f} sigma{where}")
         return [local, ("effective trials", f"{self.trials:.3g}"), *super()._rows()]
 
 

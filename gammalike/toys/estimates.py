@@ -18,7 +18,8 @@ from gammalike.fitting.values import Values
 from gammalike.inputs import checks
 from gammalike.inputs.checks import Seed
 from gammalike.numerics.arrays import Array
-from gammalike.results import Rows, Table, result
+from gammalike.printing import Rows, measured
+from gammalike.results import Table, result
 from gammalike.toys.engine.analysis import Analysis
 from gammalike.toys.engine.experiment import Experiment
 from gammalike.toys.engine.weak import refuse_undetermined
@@ -128,6 +129,16 @@ class Estimates(Simulated, Table):
 
     def _rows(self) -> Rows:
         return Table._rows(self)
+
+    def _shown(self, columns: dict[str, Any]) -> dict[str, Any]:
+        return {
+            "name": columns["name"],
+            "truth": columns["truth"],
+            "bias": [*map(measured, columns["bias"], columns["bias_error"])],
+            "spread": columns["spread"],
+            "mean pull": columns["pull_mean"].round(2),
+            "width of pulls": columns["pull_width"].round(2),
+        }
 
 
 def estimates(

@@ -25,7 +25,8 @@ from gammalike.inputs.checks import Seed
 from gammalike.limits import method_called
 from gammalike.limits.method import Method
 from gammalike.numerics.arrays import Array, moved
-from gammalike.results import Limit, Rows, Table, percent, result
+from gammalike.printing import Rows, measured, percent
+from gammalike.results import Limit, Table, result
 from gammalike.stats.significance import CLS_BANDS, Level, level
 from gammalike.toys.engine.experiment import Experiment
 from gammalike.toys.runs import Columns, Simulated, finish, run, toy_count
@@ -75,7 +76,7 @@ class ExpectedLimits(Simulated, Table):
 
     def _rows(self) -> Rows:
         bands = zip(CLS_BANDS, self.expected, self.expected_error, strict=True)
-        rows = [(f"expected, {n:+d} sigma", value, f"+- {error:.2g}") for n, value, error in bands]
+        rows = [(f"expected, {n:+d} sigma", measured(value, error)) for n, value, error in bands]
         return [("observed", self.observed), *rows, *self._toys()]
 
 

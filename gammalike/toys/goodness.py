@@ -15,7 +15,8 @@ from gammalike.fitting.result import Fit
 from gammalike.inputs import checks
 from gammalike.inputs.checks import Seed
 from gammalike.numerics.arrays import Array
-from gammalike.results import Rows, result
+from gammalike.printing import Rows
+from gammalike.results import result
 from gammalike.stats.significance import ts_to_p, ts_to_sigma
 from gammalike.toys.engine.analysis import Analysis
 from gammalike.toys.engine.experiment import Experiment
@@ -105,8 +106,8 @@ def goodness_of_fit(
     Goodness of fit (chi-square law)
       statistic           8
       degrees of freedom  2
-      p-value             0.01832
-      significance        2.359 sigma (two-sided)
+      p-value             0.0183
+      significance        2.36 sigma (two-sided)
     """
     n = None if n is None else toy_count(n)
     fit = as_fit(fit)

@@ -13,7 +13,8 @@ from gammalike.inference.wilks import asymptotic_sigma, describe_null
 from gammalike.inputs import checks
 from gammalike.inputs.checks import Numbers, Seed
 from gammalike.numerics.arrays import Array
-from gammalike.results import Rows, Test, result
+from gammalike.printing import Rows, measured
+from gammalike.results import Test, result
 from gammalike.stats.significance import p_to_sigma, sigma_to_p
 from gammalike.toys.engine.ratio import TIE, Ratio, reaches
 from gammalike.toys.runs import Columns, Simulated, finish, run, toy_count
@@ -39,8 +40,8 @@ class ToyTest(Test, Simulated):
 
     def _rows(self) -> Rows:
         (_, p), significance = super()._rows()
-        error = f" +- {self.p_error:.2g}" if self.p_error else ""
-        return [("p-value", p + error), significance, *(self._toys() if self.n else ())]
+        p = measured(self.p_value, self.p_error) if 0 < self.p_error < self.p_value / 2 else p
+        return [("p-value", p), significance, *(self._toys() if self.n else ())]
 
 
 def counted(statistic: Array, observed: float, sides: int) -> dict[str, Any]:
@@ -132,7 +133,7 @@ class NullDistribution(ToyTest):
         shares = []
         for ts in (1, 4, 9):
             share = f"{self.tail(ts):.3g} (Wilks would give {self.asymptotic_tail(ts):.3g})"
-            shares.append((f"share above TS {ts}", share))
+            shares.append((f"fraction above TS {ts}", share))
         return [("TS", self.observed), *super()._rows(), *shares]
 
 

@@ -13,7 +13,8 @@ import numpy as np
 from gammalike import workers
 from gammalike.inputs import checks
 from gammalike.inputs.checks import Seed
-from gammalike.results import Result, Rows, result
+from gammalike.printing import Rows
+from gammalike.results import Result, result
 
 Columns: TypeAlias = dict[str, Any]
 """Arrays with one entry per toy along the first axis."""

@@ -8,7 +8,8 @@ import numpy as np
 
 from gammalike.inference.wilks import describe_null
 from gammalike.inputs.checks import Seed
-from gammalike.results import Rows, result
+from gammalike.printing import Rows
+from gammalike.results import result
 from gammalike.toys.engine.importance import Mixture
 from gammalike.toys.engine.ratio import Ratio, reaches
 from gammalike.toys.null import ToyTest, setup_of, toy_fields

@@ -386,7 +386,7 @@ def test_an_undetected_source_has_the_limits_of_index_2():
     fits = gl.fit(cost, START), gl.fit(cost, START, fixed={"index": 2})
     free, fixed = (gl.light_curve(spectra, fit, (1, 8), rng=1).light_curve for fit in fits)
     assert free.flux_limit == approx(fixed.flux_limit, rel=1e-2, abs=0)
-    assert "index 2 is assumed" in free.notes[0]
+    assert "index 2 is assumed" in str(free)
 
 
 def test_a_strong_flare_with_an_uncertain_background():

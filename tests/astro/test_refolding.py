@@ -22,7 +22,7 @@ def fitted(cost):
         gl.CStat([0, 0, 0, 0], RESPONSE, POWER_LAW, background=0.01),
         gl.CStat([3, 1, 0, 1], RESPONSE, POWER_LAW, background=0.1),
         gl.OnOff([3, 1, 0, 0], [10, 5, 3, 3], 0.2, RESPONSE, POWER_LAW),
-        gl.PGStat([13, 4, 2, 0], [4, 2, 1, 1], 1.0, RESPONSE, POWER_LAW),
+        gl.PGStat([13, 4, 2, 0], [4, 2, 1, 1], 1.0, RESPONSE, POWER_LAW, min_off=0),
     ],
 )
 @pytest.mark.parametrize("limit", [gl.upper_limit, gl.lower_limit])

@@ -78,7 +78,7 @@ def test_a_background_is_fitted_to_on_and_off_counts_together():
     )
     assert gl.toys.estimates(fit, n=500, rng=1).pull_width["index"] == approx(1, abs=0.1)
     assert gl.plot.counts(fit, 0).lines
-    with pytest.raises(TypeError, match="without parameters"):
+    with pytest.raises(TypeError, match="no model"):
         gl.summed(fit.cost)
 
 
@@ -156,3 +156,66 @@ def test_a_run_without_good_channels_adds_only_its_name(empty):
     assert gl.goodness_of_fit(fit, "toys", n=20, rng=1).p_value > 0.5
     with pytest.raises(ValueError, match=f"run {empty}: left out"):
         gl.fit(runs[empty].cost(PL), START)
+
+
+@pytest.mark.parametrize("fixed", [{}, {"b": 10}])
+def test_a_background_function_is_never_left_out(fixed):
+    function = (lambda x, b: b + 0 * x) if fixed else (lambda x: 10 + 0 * x)
+    costs = [gl.CStat([12], [1.0], lambda x, s: s + 0 * x, background=b) for b in (function, 10)]
+    fit, known = gl.fit(costs[0], s=1, fixed=fixed), gl.fit(costs[1], s=1)
+    assert gl.upper_limit(fit, "s").value == approx(gl.upper_limit(known, "s").value, rel=1e-3)
+    rows = gl.fit_each([costs[0]] * 2, s=1, fixed=fixed)
+    assert rows.values["s"] == approx([2, 2], abs=1e-3)
+    with pytest.raises(ValueError, match="feldman-cousins"):
+        gl.upper_limit(fit, "s", method="feldman-cousins")
+    with pytest.raises(TypeError, match="no model"):
+        gl.summed(costs[0])
+
+
+def test_responses_in_dates_keep_their_narrow_bins():
+    edges = 55000 + np.array([0, 1, 1.02, 1.04, 2])
+    one = gl.Response(edges, [1, 100, 100, 1], migration=np.eye(4))
+    assert (one + one).fold(lambda t, rate: rate + 0 * t, 1) == approx([2, 4, 4, 1.92])
+    with pytest.raises(ValueError, match="same edges"):
+        gl.Response([5e8, 5e8 + 300]) + gl.Response([5e8 + 300, 5e8 + 600])
+
+
+def test_options_of_events_that_contradict_each_other():
+    with pytest.raises(ValueError, match="gti"):
+        gl.Unbinned([1], lambda t, a: a + 0 * t, (0, 9), gti=[(0, 2)], integral=lambda a: 9 * a)
+    with pytest.raises(ValueError, match="not extended"):
+        gl.Unbinned([1], lambda x, a: a + x[0], (0, 9), given=[2], extended=True)
+
+
+def test_a_line_in_what_is_given():
+    rng = np.random.default_rng(1)
+    energy, x = rng.uniform(2, 10, 2000), rng.random(2000)
+
+    def line(energy):
+        return np.exp(-0.5 * ((energy - 6.4) / 0.04) ** 2)
+
+    cost = gl.Unbinned(x, lambda x, a: 1 + a * line(x[1]) * x[0], (0, 1), given=energy)
+    assert cost(2) == approx(-2 * np.log((1 + 2 * line(energy) * x) / (1 + line(energy))).sum())
+
+
+def test_pairs_of_quantities():
+    from astropy import units as u
+
+    spectrum = gl.Spectrum([1, 2, 3], gl.Response([1, 2, 3, 4]), energy_unit="keV")
+    ranges = [(1 * u.keV, 2 * u.keV), (3000 * u.eV, 4 * u.keV)]
+    assert spectrum.channels(ranges).tolist() == [True, False, True]
+    with pytest.raises(ValueError, match="3000, 4000"):
+        spectrum.channels([(1, 2), (3000, 4000)])
+    gti = [(0 * u.s, 1 * u.min)]
+    cost = gl.Unbinned([1, 2, 7], lambda t, rate: rate + 0 * t, (0 * u.s, 100 * u.s), gti=gti)
+    assert gl.fit(cost, rate=1).values["rate"] == approx(3 / 60, rel=1e-3)
+    kev = {"e_peak": 200 * u.keV, "reference": 100 * u.keV}
+    assert gl.spectra.band(100 * u.keV, 1, -1, -2.5, **kev) == approx(np.exp(-0.5))
+
+
+def test_an_index_beyond_the_data_leaves_the_flux_points_their_shape():
+    response = gl.Response(np.geomspace(8, 900, 31), 1e3)
+    truth = {"amplitude": 0.02, "alpha": -0.7, "beta": -9, "e_peak": 600}
+    cost = gl.CStat(response.fold(gl.spectra.band, *truth.values()), response, gl.spectra.band)
+    points = gl.flux_points(gl.fit(cost, truth, search=False), [8, 100, 900])
+    assert points.flux == approx(gl.spectra.band(points.energy, **truth), rel=1e-3)

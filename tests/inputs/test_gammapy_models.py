@@ -81,7 +81,7 @@ def test_values_limits_and_units_come_along_and_the_object_stays():
     assert cost.limits == {"index": (-np.inf, 5), "amplitude": None}
     assert fit.values["amplitude"] == pytest.approx(1e4 * plain.values["amplitude"], rel=1e-4)
     assert u.Unit(fit.units["amplitude"]) == "m-2 s-1 TeV-1"
-    assert fit.units["amplitude"] in repr(fit)
+    assert fit.units["amplitude"].removeprefix("1") in repr(fit)
     assert gl.integral_flux(fit, 1).value / gl.integral_flux(plain, 1).value == pytest.approx(1)
     assert Minuit(cost, **cost.start_values).migrad().fval == pytest.approx(fit.fval, abs=1e-3)
     np.testing.assert_equal(model.to_dict(full_output=True), before)

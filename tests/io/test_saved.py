@@ -5,6 +5,7 @@ import dataclasses
 import json
 import os
 import pickle
+import re
 from collections.abc import Mapping
 
 import numpy as np
@@ -61,7 +62,7 @@ def test_every_result_comes_back(name, reloaded, path):
     assert json.loads(path.read_text(), parse_constant=pytest.fail)["result"]["name"] == name
     assert_same(loaded, result)
     assert repr(loaded) == repr(result)
-    assert loaded._repr_html_() == result._repr_html_()
+    assert loaded._repr_html_() == re.sub("<img.*?>", "", result._repr_html_())
 
 
 def assert_holds(written, stored):

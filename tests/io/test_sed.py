@@ -362,3 +362,27 @@ def test_points_from_gammapy_give_the_fit_of_the_counts(tmp_path):
         theirs.dnde.quantity.to_value("cm-2 s-1 TeV-1").ravel(), rel=1e-9, abs=0
     )
     assert any("scans are not used" in note for note in plain.notes)
+
+
+def test_lower_errors_that_are_all_signed():
+    points = gl.read_flux_points(table(err=np.nan, errn=-0.1, errp=0.2))
+    assert points.cost(PL)(0.8 * TRUTH[0], 2.7) == approx(16)
+
+
+def test_a_flux_per_hertz():
+    columns = {"e_ref": [2.418e26], "dnde": [1e-38], "dnde_err": [1e-39]}
+    points = gl.read_flux_points(Table(columns, units=["Hz", *["1 / (cm2 s Hz)"] * 2]))
+    assert [*points.energy, *points.flux] == approx([1, 2.418e-12], rel=1e-3, abs=0)
+
+
+def test_a_level_in_sigma_is_one_sided_whoever_wrote_the_table():
+    found = with_limit([False, False, False, True], UL_CONF="2 sigma")
+    found["stat"], found["success"] = 0.0, True
+    assert gl.read_flux_points(found).cl == approx(0.97725, abs=1e-5)
+
+
+def test_written_points_say_that_they_share_a_background(tmp_path):
+    response, scale = gl.Response([1, 2, 4], 1e13), gl.Normal(1, 0.1)
+    cost = gl.OnOff([500, 250], [2000, 1000], 0.2, response, PL, background_scale=scale)
+    gl.flux_points(gl.fit(cost, amplitude=1e-11, index=2), [1, 2, 4]).write(tmp_path / "a.fits")
+    assert "share an uncertain background" in gl.read_flux_points(tmp_path / "a.fits").notes[0]

@@ -157,7 +157,7 @@ def test_the_plain_value_is_that_of_the_data_as_they_were():
     n_on[:] = 0
     for result in (pickle.loads(pickle.dumps(limits)), limits):
         assert result.profile[0] == approx(13.842, abs=1e-3)
-    assert "method bounded  [13.842" in repr(limits)
+    assert "(method bounded)  < [13.84" in repr(limits)
 
 
 @pytest.mark.parametrize("limit", [gl.upper_limit, gl.lower_limit])

@@ -69,3 +69,10 @@ def test_a_share_without_limits_is_told_from_a_slope():
     falling = np.linspace(80, 20, 8).round()
     slope = theirs.BinnedNLL(falling, EDGES, lambda x, a: x / 2 + a * x * (x - 2) / 4)
     assert gl.upper_limit(gl.fit(slope, {"a": 0}), "a").value < 0
+
+
+def test_equal_weights_change_no_limit():
+    counts = np.array([26, 26, 26, 24, 2, 1, 2, 1])
+    costs = [theirs.BinnedNLL(n, EDGES, cumulative) for n in (counts, np.outer(counts, [2, 4]))]
+    plain, weighted = (gl.upper_limit(gl.fit(c, f=0.1, limits={"f": (0, 1)}), "f") for c in costs)
+    assert weighted.value == approx(plain.value, rel=0.01)

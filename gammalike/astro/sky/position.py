@@ -1,5 +1,7 @@
 """The position of a point source."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -25,7 +27,8 @@ from gammalike.inputs import checks
 from gammalike.inputs.frozen import frozen
 from gammalike.inputs.model import Function, Limits, Model
 from gammalike.numerics.arrays import Array, Mask
-from gammalike.results import Result, Rows, result
+from gammalike.printing import Rows, measured
+from gammalike.results import Result, result
 from gammalike.stats.significance import level, sigma_to_ts
 
 _LEAST_FREE_TS = 40  # with a free width, empty fields often reach 25
@@ -77,6 +80,7 @@ class PointSource(Unbinned):
     <PointSource: 2 events, extended; parameters n_signal, n_background, east, north, sigma>
     """
 
+    _public = "density psf radius"
     _data = Unbinned._data
     frame: Frame
     radius: float
@@ -277,16 +281,16 @@ class Position(Result):
         east, north = self.errors
         major, minor, angle = self.ellipse()
         others = [
-            (name, " ".join(cells))
+            (name, " ".join(cells).rstrip())
             for name, *cells in self.fit._rows()
             if name not in ("east", "north")
         ]
         return [
-            ("ra", f"{self.ra:.5f} +- {east:.2g} on the sky"),
-            ("dec", f"{self.dec:.5f} +- {north:.2g}"),
-            ("68.27 % ellipse", f"{major:.3g} by {minor:.3g}, at {angle:.0f} from north"),
+            ("ra", f"{measured(self.ra, east)} on the sky"),
+            ("dec", measured(self.dec, north)),
+            ("68.27 % ellipse", f"{major:.2g} by {minor:.2g}, at {angle:.0f} from north"),
             *others,
-            ("TS", f"{self.ts:.5g}, before trials"),
+            ("TS", f"{self.ts:.1f}, before trials"),
         ]
 
 

@@ -1,9 +1,8 @@
 """Point-spread functions: densities per square degree at an angle in degrees from the source."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from gammalike.inputs.checks import Numbers
 
@@ -13,7 +12,7 @@ Width = Annotated[float, 0:]
 """iminuit reads such a slice as the limits of a parameter."""
 
 
-def gaussian(r: ArrayLike, sigma: Width) -> Numbers:
+def gaussian(r: Any, sigma: Width) -> Numbers:
     r"""Gaussian: :math:`e^{-r^2 / 2\sigma^2} / (2\pi\sigma^2)`.
 
     Parameters
@@ -33,7 +32,7 @@ def gaussian(r: ArrayLike, sigma: Width) -> Numbers:
 
 
 def double_gaussian(
-    r: ArrayLike, sigma1: Width, sigma2: Width, fraction: Annotated[float, 0:1]
+    r: Any, sigma1: Width, sigma2: Width, fraction: Annotated[float, 0:1]
 ) -> Numbers:
     r"""Two Gaussians: :math:`f\, G(r; \sigma_1) + (1 - f)\, G(r; \sigma_2)`.
 
@@ -53,7 +52,7 @@ def double_gaussian(
     return fraction * gaussian(r, sigma1) + (1 - fraction) * gaussian(r, sigma2)
 
 
-def king(r: ArrayLike, sigma: Width, gamma: Annotated[float, 1.01:1000]) -> Numbers:
+def king(r: Any, sigma: Width, gamma: Annotated[float, 1.01:1000]) -> Numbers:
     r"""King profile, with a power-law tail.
 
     .. math:: \frac{1 - 1/\gamma}{2\pi\sigma^2} (1 + r^2 / 2\gamma\sigma^2)^{-\gamma}

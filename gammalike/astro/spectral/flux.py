@@ -1,5 +1,7 @@
 """Fluxes derived from a fitted spectrum, with their errors."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -27,7 +29,8 @@ from gammalike.instrument.domain import Domain
 from gammalike.limits import method_called
 from gammalike.numerics.arrays import Array
 from gammalike.numerics.quadrature import IntegrationError
-from gammalike.results import Columnar, Rows, percent, result, spectral_units
+from gammalike.printing import Rows, measured, percent, with_unit
+from gammalike.results import Columnar, result, spectral_units
 from gammalike.stats.significance import level
 
 _ONE_SIGMA = 0.158655, 0.841345  # as quantiles
@@ -60,6 +63,13 @@ class FluxBand(Columnar):
 
     def _units(self) -> dict[str, str]:
         return spectral_units(self.energy_unit)
+
+    def _shown(self, columns: dict[str, Any]) -> dict[str, Any]:
+        if "lower" not in columns:
+            return columns
+        flux = columns["flux"]
+        cells = map(measured, flux, flux - columns["lower"], columns["upper"] - flux)
+        return {"energy": columns["energy"], "flux": list(cells)}
 
     def _scalars(self) -> dict[str, Any]:
         return {**super()._scalars(), "sigma": 1}
@@ -97,12 +107,14 @@ class IntegralFlux(Propagated):
         return f"{quantity} of the fitted spectrum (68.27 % profile interval)"
 
     def _rows(self) -> Rows:
-        names = "value", "lower", "upper", "error"
-        rows = [(name, getattr(self, name)) for name in names]
-        rows.append((f"{percent(self.cl)} limit, {self.limit_method}", self.limit))
+        errors = self.value - self.lower, self.upper - self.value
+        limits = {self.limit_method: self.limit}
         if self.limit_method == "corrected":
-            rows.append((f"{percent(self.cl)} limit, bounded", self.profile_limit))
-        return rows
+            limits["bounded"] = self.profile_limit
+        return [("value", measured(self.value, *errors, unit=self.unit))] + [
+            (f"{percent(self.cl)} limit, {method}", with_unit(f"< {limit:.3g}", self.unit))
+            for method, limit in limits.items()
+        ]
 
 
 def flux_band(
@@ -300,6 +312,7 @@ def _moment(
         cl=cl,
         limit_method=method,
         is_energy_flux=power == 1,
+        unit=fit.objective.flux_unit(power),
         notes=(*assumed, *notes),
     )
 

@@ -1,5 +1,7 @@
 """Flux points."""
 
+from __future__ import annotations
+
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,7 +25,8 @@ from gammalike.inputs import checks
 from gammalike.inputs.model import Function
 from gammalike.limits import method_called
 from gammalike.numerics.arrays import Array, Mask, moved
-from gammalike.results import Columnar, Rows, percent, result, spectral_units, write_table
+from gammalike.printing import percent
+from gammalike.results import Columnar, flux_cells, result, spectral_units, write_table
 from gammalike.stats.significance import level
 
 _COMMON = "efficiency", "energy_scale"  # the factors that move all points together
@@ -109,19 +112,13 @@ class FluxPoints(Columnar):
             f"Flux points (1 sigma errors, {percent(self.cl)} upper limits, method {self.method})"
         )
 
-    def _rows(self) -> Rows:
-        rows = [
-            (energy, self._shown(k), round(self.ts[k], 1)) for k, energy in enumerate(self.energy)
-        ]
-        return [("energy", "flux", "TS"), *rows]
-
-    def _shown(self, k: int) -> str:
-        if np.isnan(self.flux[k]):
-            return "no data"
-        if not self.is_limit[k]:
-            return f"{self.flux[k]:.4g} -{self.flux_errn[k]:.2g} +{self.flux_errp[k]:.2g}"
-        plain = f" (bounded {self.profile_limit[k]:.4g})" if self.method == "corrected" else ""
-        return f"< {self.flux_limit[k]:.4g}{plain}"
+    def _shown(self, columns: dict[str, Any]) -> dict[str, Any]:
+        cells = flux_cells(columns)
+        if self.method == "corrected":
+            for k in np.flatnonzero(columns["is_limit"]):
+                cells[k] += f" (bounded {columns['profile_limit'][k]:.3g})"
+        energies = {name: columns[name] for name in ("e_min", "e_max", "energy")}
+        return energies | {"flux": cells, "TS": columns["ts"].round(1)}
 
 
 def flux_points(

@@ -18,7 +18,8 @@ from gammalike.inputs.checks import Seed
 from gammalike.inputs.rounding import refuse_coarse_times, rounding_step
 from gammalike.numerics.arrays import Array
 from gammalike.numerics.fourier import FREQUENCIES_PER_BLOCK, is_even
-from gammalike.results import Rows, Test, result, two_sided
+from gammalike.printing import Rows
+from gammalike.results import Test, result, two_sided
 from gammalike.stats.significance import p_to_sigma, ts_to_p
 from gammalike.stats.trials import effective_trials
 from gammalike.toys.engine.ratio import reaches
@@ -77,9 +78,9 @@ class FrequencySearch(Test):
         return [
             ("frequency", f"{self.frequency:.10g}"),
             ("Z^2", self.z2),
-            ("blocks of the light curve", self.blocks),
-            ("Z^2 left beside the noise", self.z2_left),
-            ("local significance", f"{self.local_significance:.4g} sigma"),
+            ("segments of the light curve", self.blocks),
+            ("Z^2 corrected for red noise", self.z2_left),
+            ("local significance", f"{self.local_significance:z.2f} sigma"),
             ("effective trials", f"{self.trials:.3g}"),
             *super()._rows(),
         ]

@@ -1,5 +1,7 @@
 """Light curves from one spectrum per time bin."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any

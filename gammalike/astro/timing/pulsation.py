@@ -10,7 +10,8 @@ from numpy.typing import ArrayLike
 from gammalike.inputs import checks
 from gammalike.inputs.rounding import refuse_angles, refuse_coarse_phases
 from gammalike.numerics.arrays import Array, Mask
-from gammalike.results import Rows, Test, result, show_p, two_sided
+from gammalike.printing import Rows, show_p
+from gammalike.results import Test, result, two_sided
 from gammalike.stats.harmonics import asymptotic_log_p, h_handicaps, log_tail, z2_handicaps
 from gammalike.stats.pulses import phase_sums
 

@@ -85,6 +85,7 @@ class PulseTemplate(DataCost, EventCost):
     0.05
     """
 
+    _public = "density"
     _data = ("phases", "weights", "mask")
     phases: Array
     weights: Array

@@ -39,7 +39,7 @@ def time_bins(
     """Return a bin for each of some spectra, given the channels to use of all, by their index."""
     objective = fit.objective
     if any(
-        cost.background_parameters for cost, _ in terms_of(objective) if isinstance(cost, Counts)
+        cost.has_background_model for cost, _ in terms_of(objective) if isinstance(cost, Counts)
     ):
         raise ValueError("the fit's background has parameters; fit each time bin with fit_each")
     if any(spectrum.error is not None for spectrum in spectra.values()):

@@ -16,7 +16,8 @@ from gammalike.inputs import checks
 from gammalike.inputs.checks import Seed
 from gammalike.inputs.units import matching
 from gammalike.numerics.arrays import Array, Mask
-from gammalike.results import Columnar, Rows, Test, percent, result, show, two_sided
+from gammalike.printing import Rows, measured, percent, show
+from gammalike.results import Columnar, Test, flux_cells, result, two_sided
 from gammalike.stats.significance import level, ts_to_p
 from gammalike.toys.engine.experiment import Experiment
 from gammalike.toys.engine.ratio import reaches
@@ -74,6 +75,10 @@ class LightCurve(Columnar):
         fluxes = "flux", "flux_errn", "flux_errp", "flux_limit"
         return dict.fromkeys(fluxes, self.flux_unit) | {"time": self.time_unit}
 
+    def _shown(self, columns: dict[str, Any]) -> dict[str, Any]:
+        sigmas = columns["significance"].round(1)
+        return {"time": columns["time"], "flux": flux_cells(columns), "significance": sigmas}
+
     def _title(self) -> str:
         return (
             f"Light curve (1 sigma errors, {percent(self.cl)} upper limits, method {self.method})"
@@ -115,16 +120,16 @@ class Variability(Test):
         return f"Test of a constant flux (likelihood ratio, {self.method})"
 
     def _rows(self) -> Rows:
-        def with_error(value: float, error: float) -> str:
-            return f"{show(value)} +- {error:.2g}"
-
         return [
             ("TS", self.ts),
             ("degrees of freedom", self.dof),
             *super()._rows(),
-            ("constant flux", with_error(self.flux, self.flux_error)),
-            ("excess variance", with_error(self.excess_variance, self.excess_variance_error)),
-            ("fvar", with_error(self.fvar, self.fvar_error)),
+            (
+                "constant flux",
+                measured(self.flux, self.flux_error, unit=self.light_curve.flux_unit),
+            ),
+            ("excess variance", measured(self.excess_variance, self.excess_variance_error)),
+            ("fvar", measured(self.fvar, self.fvar_error)),
         ]
 
 
