@@ -2,10 +2,19 @@
 
 import os
 
+from docutils import nodes
+from sphinx.util.nodes import make_refnode
+
 import gammalike
 
 project, release = "gammalike", gammalike.__version__
-extensions = ["myst_nb", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
+extensions = [
+    "myst_nb",
+    "sphinx.ext.autodoc",
+    "sphinx.ext.autosummary",
+    "sphinx.ext.napoleon",
+    "sphinx.ext.viewcode",
+]
 exclude_patterns = [
     "_build",
     "tutorials/README.md",
@@ -16,7 +25,7 @@ myst_enable_extensions = ["dollarmath"]
 myst_heading_anchors = 3
 autodoc_typehints, autodoc_member_order = "none", "bysource"
 autodoc_default_options = {"members": True, "imported-members": True}
-napoleon_use_ivar = True
+autosummary_generate, napoleon_use_ivar = False, True
 default_role = "code"
 
 os.environ.pop("MPLBACKEND", None)  # the notebooks must draw inline
@@ -26,3 +35,24 @@ _needs_data = {"9-crab.ipynb": "GAMMAPY_DATA", "11-dark-matter.ipynb": "GAMMALIK
 nb_execution_excludepatterns = [
     notebook for notebook, variable in _needs_data.items() if not os.environ.get(variable)
 ]
+
+
+def link_names(app, doctree, page):
+    """Link each public name that a page sets as code, such as `gl.fit(cost)`, to the reference."""
+    known = app.env.get_domain("py").objects
+    for code in list(doctree.findall(nodes.literal)):
+        name = code.astext().partition("(")[0].removeprefix("gl.").removeprefix("gammalike.")
+        # A bare word such as `fit` or `interval` may as well be a variable or a method.
+        is_clear = not code.astext().isalpha() or not name.islower()
+        targets = [f"gammalike.{module}{name}" for module in ("", "toys.", "astro.")]
+        found = [known[target] for target in targets if target in known]
+        if is_clear and found and not isinstance(code.parent, nodes.reference | nodes.title):
+            link = make_refnode(
+                app.builder, page, found[0].docname, found[0].node_id, code.deepcopy()
+            )
+            code.replace_self(link)
+
+
+def setup(app):
+    """Add the links once Sphinx knows all names."""
+    app.connect("doctree-resolved", link_names)

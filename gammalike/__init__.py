@@ -1,4 +1,17 @@
-"""Likelihood statistics for gamma-ray astronomy, built on iminuit."""
+"""Likelihood statistics for gamma-ray astronomy, built on iminuit.
+
+Put data and a model into a cost, `fit` it or give it to Minuit, and ask the result:
+
+- Costs: `CStat`, `OnOff`, `PGStat`, `Chi2`, `Unbinned`, `UnbinnedOnOff` and `Tabulated`.
+- Tests and intervals: `wilks`, `interval`, `upper_limit`, `contour` and `goodness_of_fit`.
+- Astronomy: `flux_points`, `light_curve`, `h_test`, `frequency_search` and `fit_position`.
+- `Counting` takes arrays of single counts, `toys` checks results by simulation, and `plot` draws.
+
+>>> import gammalike as gl
+>>> fit = gl.fit(gl.OnOff(21, 20, 0.25), signal=10)
+>>> round(gl.wilks(fit, {"signal": 0}).significance, 2)
+4.44
+"""
 
 from gammalike import plot, toys
 from gammalike.astro import spectra
@@ -54,7 +67,7 @@ from gammalike.stats.significance import (
 from gammalike.stats.trials import post_trial_p, post_trial_sigma, pre_trial_p, pre_trial_sigma
 from gammalike.toys.goodness import goodness_of_fit
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Binomial",

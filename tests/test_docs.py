@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+import gammalike as gl
 from tests.support import case, real, require_for
 
 ROOT = Path(__file__).parents[1]
@@ -97,3 +98,14 @@ def test_quickstart_on_the_crab(tmp_path):
 def test_quickstart_names_a_missing_file(tmp_path):
     done = quickstart(tmp_path, "absent.fits")
     assert done.returncode and "absent.fits" in done.stderr and "Traceback" not in done.stderr
+
+
+def test_the_summary_of_the_reference_has_every_name():
+    listed = set(re.findall(r"~gammalike\.(\S+)", (ROOT / "docs" / "api.md").read_text("utf-8")))
+    names = {*gl.__all__, *(f"toys.{name}" for name in gl.toys.__all__)}
+    assert names - listed == {"plot", "psf", "spectra", "toys"}
+
+
+def test_the_version_is_the_same_everywhere():
+    assert f"\nversion: {gl.__version__}\n" in (ROOT / "CITATION.cff").read_text("utf-8")
+    assert f"\n## {gl.__version__} " in (ROOT / "CHANGELOG.md").read_text("utf-8")

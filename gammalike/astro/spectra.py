@@ -50,6 +50,11 @@ def power_law(
     reference, unit : float
         :math:`E_0`, and the unit of the amplitude.
 
+    Returns
+    -------
+    float or array
+        The differential flux.
+
     Examples
     --------
     >>> import gammalike as gl
@@ -81,6 +86,11 @@ def log_parabola(
     alpha, beta : float
         The index at the reference energy, and the curvature.
 
+    Returns
+    -------
+    float or array
+        The differential flux.
+
     Examples
     --------
     >>> import gammalike as gl
@@ -110,6 +120,11 @@ def cutoff_power_law(
         As for `power_law`.
     lambda_ : float
         One over the cutoff energy. It has no bound, so that 0 is an ordinary null hypothesis.
+
+    Returns
+    -------
+    float or array
+        The differential flux.
 
     Examples
     --------
@@ -145,6 +160,11 @@ def broken_power_law(
         The flux at the break, and its energy :math:`E_b`.
     index1, index2 : float
         The indices below and above the break.
+
+    Returns
+    -------
+    float or array
+        The differential flux.
 
     Examples
     --------
@@ -185,6 +205,11 @@ def band(
     reference : float
         :math:`E_0`. The default is the usual one for a spectrum in keV.
 
+    Returns
+    -------
+    float or array
+        The differential flux.
+
     Examples
     --------
     >>> import gammalike as gl
@@ -212,6 +237,11 @@ def gaussian_line(
         The integral flux of the line, in 1/(cm2 s).
     mean, sigma : float
         Its position and standard deviation.
+
+    Returns
+    -------
+    float or array
+        The differential flux.
 
     Examples
     --------

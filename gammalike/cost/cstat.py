@@ -54,6 +54,10 @@ class CStat(Counts):
     name, background_name : sequence of str, optional
         Other names for the parameters of the model, and of the background's.
 
+    See Also
+    --------
+    OnOff, PGStat, Response
+
     Examples
     --------
     >>> import gammalike as gl

@@ -44,6 +44,10 @@ class OnOff(Profiled):
         "auto" then merges neighbours of like alpha until each group has 3 OFF counts, in a sum
         across its runs. A number merges along the last axis to that many, whatever the alpha.
 
+    See Also
+    --------
+    Counting, CStat, UnbinnedOnOff
+
     Examples
     --------
     >>> import gammalike as gl

@@ -57,6 +57,10 @@ class Counting(Public):
     background_scale : array-like or measurement
         :math:`k`. A measurement describes an uncertain alpha.
 
+    References
+    ----------
+    Rolke, Lopez and Conrad 2005, arXiv:physics/0403059.
+
     Examples
     --------
     >>> import gammalike as gl
@@ -390,6 +394,14 @@ def li_ma(n_on: ArrayLike, n_off: ArrayLike, alpha: ArrayLike) -> Numbers:
     -------
     float or array
         One-sided sigmas: negative for a deficit, and 0 without counts.
+
+    See Also
+    --------
+    Counting, wilks
+
+    References
+    ----------
+    Li and Ma 1983, ApJ 272, 317, equation 17.
 
     Examples
     --------

@@ -31,6 +31,11 @@ def summed(cost: Any) -> Counting:
         An `OnOff`, `CStat` or `PGStat`, or a sum of one kind whose terms share their
         ``efficiency`` and ``background_scale``.
 
+    Returns
+    -------
+    Counting
+        One experiment with the counts of all bins.
+
     Examples
     --------
     >>> import gammalike as gl

@@ -32,6 +32,10 @@ def feldman_cousins_gaussian(
     -------
     Interval
 
+    References
+    ----------
+    Feldman and Cousins 1998, Phys. Rev. D 57, 3873.
+
     Examples
     --------
     >>> import gammalike as gl

@@ -82,6 +82,10 @@ def fit(
         If the minimum lies on an edge beyond which the model raises or gives NaN, or if the model
         of an extended cost cannot reach its number of events.
 
+    See Also
+    --------
+    fit_each, wilks, interval, upper_limit, goodness_of_fit
+
     Examples
     --------
     >>> import gammalike as gl

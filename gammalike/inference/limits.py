@@ -53,6 +53,10 @@ def interval(
     Interval
         The values around the best fit. If others are allowed too, it says so.
 
+    See Also
+    --------
+    upper_limit, contour, profile, gammalike.toys.interval
+
     Examples
     --------
     >>> import gammalike as gl
@@ -120,6 +124,16 @@ def upper_limit(
         If the parameter's own upper bound, or the edge of the model, comes first. Also if zero is
         allowed and leaves an unlimited parameter without effect: a non-detection needs an
         assumed index.
+
+    See Also
+    --------
+    interval, Counting, gammalike.toys.expected_limits, gammalike.toys.coverage
+
+    References
+    ----------
+    Rolke, Lopez and Conrad 2005, arXiv:physics/0403059.
+
+    Cowan, Cranmer, Gross and Vitells 2011, arXiv:1007.1727.
 
     Examples
     --------

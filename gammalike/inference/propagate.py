@@ -163,6 +163,10 @@ def propagate(
     -------
     Propagated
 
+    See Also
+    --------
+    interval
+
     Examples
     --------
     >>> import gammalike as gl

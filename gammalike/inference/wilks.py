@@ -125,6 +125,10 @@ def wilks(fit: Any, null: Any) -> Wilks:
         If ``null`` is a fit whose predictions the full model cannot give. `gammalike.toys.compare`
         tests such models.
 
+    See Also
+    --------
+    gammalike.toys.null_distribution, gammalike.toys.look_elsewhere, gammalike.toys.compare
+
     Examples
     --------
     >>> import gammalike as gl

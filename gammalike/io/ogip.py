@@ -53,6 +53,10 @@ def read_ogip(
     ValueError, FileNotFoundError
         Naming the file and the cause, for anything that is not a spectrum with a response.
 
+    See Also
+    --------
+    from_gammapy, Spectrum
+
     Examples
     --------
     >>> import os

@@ -78,6 +78,11 @@ def load(path: PathLike) -> Any:
     Toys merge with others, loaded or fresh. A fit prints and works in `propagate`, but helpers
     that need its cost refuse it.
 
+    Returns
+    -------
+    object
+        What was saved.
+
     Raises
     ------
     ValueError

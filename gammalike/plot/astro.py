@@ -63,6 +63,10 @@ def spectrum(
     ax, label
         As for `profile`.
 
+    Returns
+    -------
+    matplotlib.axes.Axes
+
     Examples
     --------
     >>> import gammalike as gl
@@ -127,7 +131,7 @@ def _band(ax: Any, fit: Fit, model: Any, energy: Any, power: float, label: str |
             place = pivot.energy, pivot.flux * pivot.energy**power
             is_listed = legend in ax.get_legend_handles_labels()[1]
             entry = None if is_listed else legend
-            ax.plot(*place, "D", color="white", mec=colour, mew=1.5, zorder=3, label=entry)
+            ax.plot(*place, "D", mfc="none", mec=colour, mew=1.5, zorder=3, label=entry)
 
 
 def _published(ax: Any, fit: Fit, power: float, label: str | None) -> None:
@@ -166,6 +170,10 @@ def counts(fit: Any, term: int | None = None, *, ax: Any = None) -> Any:
         Which term to draw, if the cost is a sum of several data sets.
     ax
         As for `profile`. The pulls take the lower part of its place, and are ``ax.child_axes[0]``.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
 
     Examples
     --------
@@ -214,8 +222,8 @@ def _pulls_below(ax: Any, middle: Array, pulls: Array, label: str) -> None:
 
 def _coordinate(cost: Cost) -> str:
     """Return the label of a cost's x axis."""
-    if cost.energy_unit:
-        return style.with_unit("energy", cost.energy_unit)
+    if cost.energy_unit or cost.is_flux:
+        return style.with_unit("energy", cost.energy_unit or "TeV")
     has_x = cost.model or isinstance(cost, EventCost)
     return style.with_unit("x", cost.x_unit) if has_x else "bin"
 
@@ -229,6 +237,10 @@ def light_curve(found: Variability, *, ax: Any = None) -> Any:
         From `gammalike.variability`.
     ax
         As for `profile`.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
 
     Examples
     --------
@@ -275,6 +287,10 @@ def phaseogram(
         Per turn.
     ax
         As for `profile`.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
 
     Examples
     --------
@@ -332,6 +348,10 @@ def position(
         ``(ra, dec)`` of objects to mark, by name.
     ax, label
         As for `contours`. Fits on the same axes need the same centre.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
 
     Examples
     --------

@@ -53,6 +53,10 @@ def profile(
     label : str, optional
         For the legend.
 
+    Returns
+    -------
+    matplotlib.axes.Axes
+
     Examples
     --------
     >>> import gammalike as gl
@@ -110,6 +114,10 @@ def contours(
     ax, label
         As for `profile`. The legend gives each level, after the label if there is one.
 
+    Returns
+    -------
+    matplotlib.axes.Axes
+
     Examples
     --------
     >>> import gammalike as gl
@@ -141,6 +149,10 @@ def null_distribution(toys: NullDistribution, *, ax: Any = None) -> Any:
     ax
         As for `profile`.
 
+    Returns
+    -------
+    matplotlib.axes.Axes
+
     Examples
     --------
     >>> import gammalike as gl
@@ -159,7 +171,7 @@ def null_distribution(toys: NullDistribution, *, ax: Any = None) -> Any:
     data = ax.axvline(toys.observed) if visible else ax.plot([], [])[0]
     data.set(color="black", linestyle=":", label=f"data: TS = {toys.observed:.3g}")
     ax.set(yscale="log", ylim=(0.3 / toys.n, 1.2), xlim=(0, ts[-1]))
-    return finish(ax, "TS", "share of experiments above")
+    return finish(ax, "TS", "fraction of experiments above")
 
 
 def coverage(found: Coverage, *, ax: Any = None, label: str | None = None) -> Any:
@@ -171,6 +183,10 @@ def coverage(found: Coverage, *, ax: Any = None, label: str | None = None) -> An
         From `gammalike.toys.coverage` or `gammalike.Counting.coverage`.
     ax, label
         As for `profile`. The label defaults to the method, so that several can share the axes.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
 
     Examples
     --------
@@ -210,6 +226,10 @@ def expected_limits(
         As for `profile`.
     xlabel : str
         What ``x`` is.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
 
     Examples
     --------

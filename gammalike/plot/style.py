@@ -51,7 +51,7 @@ def finish(ax: Any, xlabel: str | None, ylabel: str, **legend: Any) -> Any:
     """Label the axes, add a legend if anything has a label, and return them."""
     ax.set(xlabel=xlabel, ylabel=ylabel)
     if ax.get_legend_handles_labels()[0]:
-        ax.legend(**({"edgecolor": "none", "columnspacing": 1.2} | legend))
+        ax.legend(**({"framealpha": 0.95, "columnspacing": 1.2} | legend))
     return ax
 
 

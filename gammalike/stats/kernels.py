@@ -125,6 +125,10 @@ def cstat(n: ArrayLike, mu: ArrayLike) -> Numbers:
     float or array
         -2 ln L. It is infinite for an impossible prediction: negative, or zero with ``n > 0``.
 
+    References
+    ----------
+    Cash 1979, ApJ 228, 939.
+
     Examples
     --------
     >>> import gammalike as gl

@@ -44,6 +44,11 @@ def p_to_sigma(p: ArrayLike, sides: int = 1, *, log: bool = False) -> Numbers:
     log : bool
         Whether ``p`` is given as its natural logarithm.
 
+    Returns
+    -------
+    float or array
+        The significance.
+
     Examples
     --------
     >>> import gammalike as gl
@@ -74,6 +79,11 @@ def sigma_to_p(sigma: ArrayLike, sides: int = 1, *, log: bool = False) -> Number
     log : bool
         Return ln p. Beyond 38 sigma, p itself rounds to 0.
 
+    Returns
+    -------
+    float or array
+        The p-value.
+
     Examples
     --------
     >>> import gammalike as gl
@@ -101,6 +111,11 @@ def ts_to_p(ts: ArrayLike, dof: ArrayLike = 1, *, log: bool = False) -> Numbers:
     log : bool
         Return ln p.
 
+    Returns
+    -------
+    float or array
+        The p-value.
+
     Examples
     --------
     >>> import gammalike as gl
@@ -127,6 +142,11 @@ def ts_to_sigma(ts: ArrayLike, dof: ArrayLike = 1) -> Numbers:
     dof : array-like
         Degrees of freedom.
 
+    Returns
+    -------
+    float or array
+        The significance.
+
     Examples
     --------
     >>> import gammalike as gl
@@ -145,6 +165,11 @@ def sigma_to_ts(sigma: ArrayLike, dof: ArrayLike = 1) -> Numbers:
         The significance. One degree of freedom gives :math:`\sigma^2`.
     dof : array-like
         Degrees of freedom.
+
+    Returns
+    -------
+    float or array
+        The TS.
 
     Examples
     --------
@@ -196,6 +221,11 @@ def delta_ts(
         1 for a one-sided limit on one parameter: the quantile at ``2 * cl - 1``.
     sigma : array-like, optional
         The level in sigmas, in place of ``cl``.
+
+    Returns
+    -------
+    float or array
+        The increase of -2 ln L.
 
     Examples
     --------

@@ -35,6 +35,11 @@ def post_trial_p(p: ArrayLike, trials: ArrayLike = 1, *, axis: int | None = None
     axis : int, optional
         Combine trials of unequal p along this axis: :math:`1 - \prod_i (1 - p_i)^{N_i}`.
 
+    Returns
+    -------
+    float or array
+        The global p-value.
+
     Examples
     --------
     >>> import gammalike as gl
@@ -51,6 +56,11 @@ def pre_trial_p(p: ArrayLike, trials: ArrayLike) -> Numbers:
     ----------
     p, trials : array-like
         The post-trial p-value, and :math:`N`.
+
+    Returns
+    -------
+    float or array
+        The local p-value.
 
     Examples
     --------
@@ -73,6 +83,11 @@ def post_trial_sigma(
     trials, axis
         As for `post_trial_p`.
 
+    Returns
+    -------
+    float or array
+        The global significance.
+
     Examples
     --------
     >>> import gammalike as gl
@@ -89,6 +104,11 @@ def pre_trial_sigma(sigma: ArrayLike, trials: ArrayLike) -> Numbers:
     ----------
     sigma, trials : array-like
         The post-trial significance, and :math:`N`.
+
+    Returns
+    -------
+    float or array
+        The local significance.
 
     Examples
     --------

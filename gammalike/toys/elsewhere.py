@@ -111,6 +111,14 @@ def look_elsewhere(
     ValueError
         If the search needs more than 100,000 trials, or more than 3e7 trials times bins.
 
+    See Also
+    --------
+    correlated_trials, gammalike.post_trial_sigma
+
+    References
+    ----------
+    Gross and Vitells 2010, arXiv:1005.1891.
+
     Examples
     --------
     >>> import numpy as np

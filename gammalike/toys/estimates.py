@@ -44,6 +44,11 @@ def simulate(cost: Any, values: Any, *, rng: Seed = None) -> Any:
     rng : int or Generator, optional
         The seed.
 
+    Returns
+    -------
+    cost
+        Of the same kind.
+
     Examples
     --------
     >>> import gammalike as gl
@@ -63,6 +68,15 @@ def asimov(cost: Any, values: Any) -> Any:
     ----------
     cost, values
         As for `simulate`.
+
+    Returns
+    -------
+    cost
+        Of the same kind.
+
+    References
+    ----------
+    Cowan, Cranmer, Gross and Vitells 2011, arXiv:1007.1727.
 
     Examples
     --------

@@ -162,6 +162,10 @@ def null_distribution(
     -------
     NullDistribution
 
+    See Also
+    --------
+    tail_probability, look_elsewhere, gammalike.wilks
+
     Examples
     --------
     >>> import gammalike as gl

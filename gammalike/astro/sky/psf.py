@@ -22,6 +22,11 @@ def gaussian(r: Any, sigma: Width) -> Numbers:
     sigma : float
         The standard deviation along one axis. 68 % of the events lie within 1.51 times this.
 
+    Returns
+    -------
+    float or array
+        The density per square degree.
+
     Examples
     --------
     >>> import gammalike as gl
@@ -43,6 +48,11 @@ def double_gaussian(
     sigma1, sigma2, fraction : float
         The two widths, and the share of the events in the first.
 
+    Returns
+    -------
+    float or array
+        The density per square degree.
+
     Examples
     --------
     >>> import gammalike as gl
@@ -63,6 +73,11 @@ def king(r: Any, sigma: Width, gamma: Annotated[float, 1.01:1000]) -> Numbers:
         The angle.
     sigma, gamma : float
         The core's width, and the tail's index. A large index gives a Gaussian.
+
+    Returns
+    -------
+    float or array
+        The density per square degree.
 
     Examples
     --------

@@ -167,6 +167,10 @@ def flux_points(
     -------
     FluxPoints
 
+    See Also
+    --------
+    flux_band, integral_flux, read_flux_points
+
     Examples
     --------
     >>> import gammalike as gl

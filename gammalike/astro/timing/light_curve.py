@@ -102,6 +102,10 @@ def light_curve(
     Variability
         Its ``light_curve`` has the fluxes and limits.
 
+    See Also
+    --------
+    variability, fit_each
+
     Examples
     --------
     >>> import gammalike as gl

@@ -179,6 +179,14 @@ def h_test(phases: ArrayLike, weights: ArrayLike | None = None, *, harmonics: in
     -------
     HTest
 
+    See Also
+    --------
+    z2_test, PulseTemplate, frequency_search
+
+    References
+    ----------
+    Kerr 2011, arXiv:1103.2128.
+
     Examples
     --------
     >>> import numpy as np

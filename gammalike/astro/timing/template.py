@@ -41,6 +41,11 @@ def wrapped_gaussian(phase: Any, mean: float, sigma: float) -> Numbers:
     mean, sigma : float
         The position and the standard deviation, in turns.
 
+    Returns
+    -------
+    array
+        The density per turn.
+
     Examples
     --------
     >>> import gammalike as gl

@@ -170,6 +170,10 @@ def variability(
     -------
     Variability
 
+    References
+    ----------
+    Vaughan et al. 2003, MNRAS 345, 1271.
+
     Examples
     --------
     >>> import gammalike as gl
