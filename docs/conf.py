@@ -53,6 +53,12 @@ def link_names(app, doctree, page):
             code.replace_self(link)
 
 
+def link_manual(app, page, source):
+    """Mend the notebooks' links to the manual, which are written for the repository."""
+    source[0] = source[0].replace("](../docs/", "](../")
+
+
 def setup(app):
-    """Add the links once Sphinx knows all names."""
+    """Register both kinds of link."""
+    app.connect("source-read", link_manual)
     app.connect("doctree-resolved", link_names)
