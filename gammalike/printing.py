@@ -12,6 +12,7 @@ Rows: TypeAlias = Sequence[Sequence[Any]]
 _PLAIN = range(-3, 6)  # the powers of ten that are written without an exponent
 _TWO_DIGITS_BELOW = 3.55  # an error's leading digits, as the Particle Data Group rounds
 _MOST_DECIMALS = 16
+_SHORT = 60  # characters; longer texts are sentences
 _MOST_ELEMENTS = 12  # of an array that is printed whole
 
 
@@ -110,6 +111,8 @@ def text_table(rows: Rows) -> list[str]:
 def tag(name: str, content: Any, style: str = "") -> str:
     """Return an HTML element, in which a user's text stays text."""
     text = html.escape(show(content)).replace(" +- ", " &plusmn; ")
+    if len(text) < _SHORT:  # a number must not break at its minus sign
+        style += "white-space: nowrap;"
     return f'<{name} style="text-align: left;{style}">{text}</{name}>'
 
 

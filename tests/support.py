@@ -94,3 +94,8 @@ def assert_matches(fit, reference):
         np.testing.assert_allclose(
             np.array([ends.lower, ends.upper]) - ends.best, offsets, rtol=0.01
         )
+
+
+def slow(values):
+    """Mark some of a test's parameters as slow."""
+    return [pytest.param(value, marks=pytest.mark.slow) for value in values]

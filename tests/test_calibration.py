@@ -13,16 +13,20 @@ from tests.calibration import report
 from tests.calibration.counting import Outcomes
 from tests.calibration.families import FAMILIES
 from tests.calibration.harness import Promise, Row, Simulation, alarms, between, covers
+from tests.support import slow
 
 QUICK = 0.01
 STUDIES = [study for family in FAMILIES.values() for study in family.STUDIES]
+SAMPLE = [family.STUDIES[0] for family in FAMILIES.values()]
 
 
 def rows_of(study, scale=1):
     return study.rows([study.work(*chunk) for chunk in study.chunks(scale)])
 
 
-@pytest.mark.parametrize("study", STUDIES, ids=lambda study: study.regime)
+@pytest.mark.parametrize(
+    "study", [*SAMPLE, *slow(s for s in STUDIES if s not in SAMPLE)], ids=lambda study: study.regime
+)
 def test_no_default_overstates(study):
     assert not [row for row in rows_of(study, QUICK) if row.overstates()]
 

@@ -15,6 +15,7 @@ from tests.differential.kinds.peaks import PeakLikelihood
 from tests.differential.problems import KINDS, numbers_of, problem
 from tests.differential.reference import Reference
 from tests.differential.rewriting import Rewriting, draw_rewriting
+from tests.support import slow
 
 HARD = {
     9074: "a cutoff whose limit on the amplitude lies far along a bent valley",
@@ -26,14 +27,14 @@ HARD = {
 }
 
 
-@pytest.mark.parametrize("number", [*range(3 * len(KINDS)), *HARD])
+@pytest.mark.parametrize("number", [*range(5), *slow(range(5, 3 * len(KINDS))), *HARD])
 def test_no_answer_is_wrong(number):
     drawn = problem(number)
     wrong = [str(verdict) for verdict in judge(drawn) if verdict.outcome == WRONG]
     assert not wrong, "\n".join([repr(drawn), *wrong])
 
 
-@pytest.mark.parametrize("number", range(len(toys.KINDS)), ids=toys.KINDS)
+@pytest.mark.parametrize("number", [0, *slow(range(1, len(toys.KINDS)))], ids=toys.KINDS)
 def test_toys_agree_with_a_short_loop(number):
     assert not toys.differing(toys.compare(number, 20))
 

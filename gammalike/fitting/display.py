@@ -34,7 +34,7 @@ def correlations(names: tuple[str, ...], covariance: Array) -> str:
 def _colour(correlation: float) -> str:
     pale = round(250 - 140 * abs(correlation))
     red, blue = (250, pale) if correlation > 0 else (pale, 250)
-    return f"background: rgb({red}, {pale}, {blue}); color: black"
+    return f"background: rgb({red}, {pale}, {blue}); color: black;"
 
 
 def figure(cost: Any, values: Array) -> str:

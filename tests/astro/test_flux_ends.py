@@ -36,6 +36,7 @@ def scanned(fit):
 @pytest.mark.parametrize(
     ("amplitude", "seed"), [(2e-11, 1), (1e-12, 1), (1e-12, 2), (0, 1), (0, 2), (0, 3)]
 )
+@pytest.mark.slow
 def test_the_ends_are_those_of_the_profile(amplitude, seed):
     fit = observed(amplitude, seed)
     amplitudes, indices, rises = scanned(fit)

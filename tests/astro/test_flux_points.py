@@ -70,6 +70,7 @@ def test_all_points_are_limits_without_a_signal():
     assert points.is_limit.all() and np.all(points.flux_limit > 0) and not points.flux.any()
 
 
+@pytest.mark.slow
 def test_points_are_unbiased_with_sparse_off_counts():
     response, background = crab_like(64)
     signal = response.fold(POWER_LAW, 5e-12, 2.6)

@@ -261,6 +261,7 @@ def test_a_bins_own_nuisance_absorbs_no_flare_and_adds_its_error(keyword, kind, 
     assert "own nuisances" in found.notes[0]
 
 
+@pytest.mark.slow
 def test_own_efficiencies_leave_the_test_calibrated():
     rng = np.random.default_rng(1)
     size = 40

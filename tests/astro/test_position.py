@@ -57,6 +57,7 @@ def test_the_same_anywhere_on_the_sky(centre):
     assert (radii.max(), radii.min()) == pytest.approx((major, minor), rel=0.1)
 
 
+@pytest.mark.slow
 def test_the_contour_covers():
     rng, covered = np.random.default_rng(1), []
     for _ in range(80):
@@ -97,6 +98,7 @@ def test_bad_input():
         gl.fit_position([0, 0.1], [0, 0.1], (0, 0), 1, lambda r, width: np.exp(-r / width))
 
 
+@pytest.mark.slow
 def test_a_chance_clump_is_no_source():
     ra, dec = np.random.default_rng(121).uniform(-0.5, 0.5, (2, 1000))
     with pytest.raises(gl.FitError, match="too faint to fit the PSF"):
@@ -106,6 +108,7 @@ def test_a_chance_clump_is_no_source():
     )
 
 
+@pytest.mark.slow
 def test_a_tabulated_psf():
     radii, rng = np.linspace(0, 0.6, 60), np.random.default_rng(1)
     for _ in range(6):

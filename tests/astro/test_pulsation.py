@@ -24,6 +24,7 @@ def peaks(phase, f1, mu1, sigma1, f2, mu2, sigma2, mu3, sigma3):
     return sum(share * gl.wrapped_gaussian(phase, mean, sigma) for share, mean, sigma in parts)
 
 
+@pytest.mark.slow
 def test_j0030_template():
     data, reference = real_table("pint/j0030_phases.csv"), case("j0030_periodicity")["template_fit"]
     fit = gl.fit(
@@ -42,6 +43,7 @@ def test_phase_tests_are_uniform():
     assert_uniform([gl.z2_test(*sample).p_value for sample in samples])
 
 
+@pytest.mark.slow
 def test_template_in_toys():
     rng = np.random.default_rng(1)
     cost = gl.PulseTemplate(rng.random(300), gl.wrapped_gaussian, rng.uniform(0.3, 1, 300))

@@ -38,6 +38,7 @@ def test_equal_runs_are_one_long_run():
 
 
 @pytest.mark.parametrize("seed", range(12))
+@pytest.mark.slow
 def test_more_instruments_never_do_harm(seed):
     rng = np.random.default_rng(seed)
     scales = [gl.Normal(1, 0.03, name=name) if rng.random() < 0.3 else 1 for name in "abcd"]

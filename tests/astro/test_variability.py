@@ -28,6 +28,7 @@ def test_real_light_curves(name):
     ("signal", "background", "alpha", "spread"),
     [(50, 20, 0.1, 0), (2, 1, 0.2, 0), (0.3, 0.3, 1, 0), (0, 1, 0.1, 0), (1, 3, 0.5, 1)],
 )
+@pytest.mark.slow
 def test_variability_p_values_are_uniform(signal, background, alpha, spread):
     rng = np.random.default_rng(1)
     exposure = rng.uniform(0.5, 1.5, 40)

@@ -62,6 +62,7 @@ def test_a_delay_matches_numpy_and_minos(size):
     assert [found.lower, found.upper] == approx(ends, abs=0.02 * theirs.upper)
 
 
+@pytest.mark.slow
 def test_toys_match_a_scan_of_real_events_where_wilks_fails():
     rng = np.random.default_rng(2)
     energies = np.r_[1 + rng.pareto(2.5, 77), 40, 60, 150]

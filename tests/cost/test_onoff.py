@@ -41,6 +41,7 @@ def test_sparse_bins_are_unbiased_by_default(mean, alpha, plain):
     )
 
 
+@pytest.mark.slow
 def test_faint_source_is_unbiased_and_covered():
     """3 % of the Crab at alpha 1. The amplitude may go negative, or its mean would be too high."""
     response, background = crab_like(124)

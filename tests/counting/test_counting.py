@@ -27,6 +27,7 @@ def test_agrees_with_direct_minimisation(background, efficiency, n_on, b):
 
 @every_background
 @every_efficiency
+@pytest.mark.slow
 def test_extreme_arrays_equal_scalars(background, efficiency):
     n_on, b = np.array([0, 0.3, 1, 30, 1e4, 1e9]), np.array([0, 1e-4, 2, 1e4, 1e9])
     counts = experiment(n_on[:, None], b, background, efficiency)

@@ -137,6 +137,7 @@ MIXTURES = {
 
 
 @pytest.mark.parametrize("kind", MIXTURES)
+@pytest.mark.slow
 def test_unlimited_shares_do_not_run_off(kind):
     cost = MIXTURES[kind]()
     assert_at(gl.fit(cost, PULSES), migrad(cost, PULSES))

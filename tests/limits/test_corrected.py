@@ -141,6 +141,7 @@ def test_it_covers_when_a_clean_bin_decides(kind):
 
 
 @pytest.mark.parametrize(("kind", "truth"), [("upper", 9), ("lower", 8)])
+@pytest.mark.slow
 def test_toys_judge_as_the_limit_does(kind, truth):
     def limit(toy):
         return getattr(gl, f"{kind}_limit")(toy, "s", cl=0.7)

@@ -44,6 +44,7 @@ def test_nested_models_follow_wilks():
     assert found.delta_aic == approx(found.observed - 2)
 
 
+@pytest.mark.slow
 def test_a_break_is_searched_in_every_toy():
     response = gl.Response(np.geomspace(1, 30, 13), 1e14)
     start = {"amplitude": 1e-12, "index1": 2, "index2": 3, "e_break": 4}

@@ -25,6 +25,7 @@ def test_upcrossings_agree_with_brute_force(background, height):
     )
 
 
+@pytest.mark.slow
 def test_search_of_a_map():
     x = np.reshape(np.meshgrid(np.arange(10.0), np.arange(10.0)), (2, -1))
 

@@ -58,6 +58,7 @@ def targets():
 
 
 @pytest.mark.parametrize("method", ["corrected", "cls"])
+@pytest.mark.slow
 def test_targets_against_a_plain_loop(method):
     fit = gl.fit(targets(), {"sv": 1e-25})
     null = gl.fit(fit, fixed={"sv": 0}).values

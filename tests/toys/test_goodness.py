@@ -9,6 +9,7 @@ from tests.support import assert_uniform
 
 
 @pytest.mark.parametrize(("bins", "mean"), [(400, 0.1), (100, 1), (30, 10), (30, 100)])
+@pytest.mark.slow
 def test_uniform_with_fitted_parameters(bins, mean):
     x, rng = np.geomspace(1, 10, bins), np.random.default_rng(1)
     results = []

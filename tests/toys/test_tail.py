@@ -25,6 +25,7 @@ def spectrum(amplitude, free):
 
 
 @pytest.mark.parametrize("free", [False, True])
+@pytest.mark.slow
 def test_tail_of_a_spectrum(free):
     null = {"amplitude": 0}
     brute = gl.toys.null_distribution(fit := spectrum(3.3, free), null, n=60_000, rng=1)

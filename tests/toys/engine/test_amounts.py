@@ -55,6 +55,7 @@ def test_expected_limits_in_any_form(name, method, height):
     assert limits(FORMS[name]) == approx(limits(LINEAR), rel=3e-3)
 
 
+@pytest.mark.slow
 def test_events_with_a_logarithm_are_batched():
     events = np.random.default_rng(1).uniform(0, 2, 100)
 

@@ -90,6 +90,7 @@ def test_a_line_that_leaks_out_of_iminuits_domain(extended):
 
 
 @pytest.mark.parametrize("extended", [True, False])
+@pytest.mark.slow
 def test_the_far_tail_of_a_slope(extended):
     """The sum of n exponential variables has a gamma law, and the TS depends on that alone."""
     events = np.linspace(0.1, 7.9, 20)
@@ -148,6 +149,7 @@ def open_range(rng):
 
 
 @pytest.mark.parametrize("case", [point_source, pulse, on_off, open_range])
+@pytest.mark.slow
 def test_toys_scatter_as_asimov_events_predict(case):
     cost, truth = case(np.random.default_rng(1))
     fit = gl.fit(gl.toys.simulate(cost, truth, rng=1), truth)

@@ -71,6 +71,7 @@ def best_onoff(on, off, alpha, signal):
 
 
 @pytest.mark.parametrize("real", [False, True])
+@pytest.mark.slow
 def test_folded_onoff(real):
     if real:
         cost = crab("crab_hess", gl.spectra.power_law)
