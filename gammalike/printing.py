@@ -9,7 +9,7 @@ import numpy as np
 
 Rows: TypeAlias = Sequence[Sequence[Any]]
 
-_PLAIN = range(-3, 6)  # the powers of ten that are written without an exponent
+_PLAIN = range(-3, 7)  # the powers of ten that are written without an exponent
 _TWO_DIGITS_BELOW = 3.55  # an error's leading digits, as the Particle Data Group rounds
 _MOST_DECIMALS = 16
 _SHORT = 60  # characters; longer texts are sentences
@@ -48,21 +48,31 @@ def measured(value: Any, error: Any, upper: Any = None, *, unit: str = "") -> st
     exponent = _exponent(max(abs(value), *errors))
     exponent = 0 if exponent in _PLAIN else exponent
     decimals = _decimals(min(own for own in errors if own > 0)) + exponent
-    decimals = min(max(decimals, 0), _MOST_DECIMALS)
-    best, *spread = (f"{number / 10.0**exponent:z.{decimals}f}" for number in (value, *errors))
+    decimals = min(decimals, _MOST_DECIMALS)
+    rounded = (round(float(number) / 10.0**exponent, decimals) for number in (value, *errors))
+    best, *spread = (f"{number:z.{max(decimals, 0)}f}" for number in rounded)
     text = _joined(best, spread)
     if exponent:
         return with_unit(f"({text})e{exponent}", unit)
     return with_unit(f"({text})" if unit else text, unit)
 
 
-def between(lower: float, upper: float, unit: str = "") -> str:
+def beside(value: Any, other: Any) -> str:
+    """Format a number with the digits that tell it from another, as a limit from the best fit."""
+    if other is None or np.ndim(value) or not 0 < abs(value - other) < abs(value) / 10:
+        return show(value)
+    digits = _exponent(abs(value)) - _exponent(abs(value - other)) + 3
+    return f"{value:.{digits}g}"
+
+
+def between(lower: Any, upper: Any, unit: str = "") -> str:
     """Format a range, with the digits that tell its ends apart."""
-    size, width = max(abs(lower), abs(upper)), upper - lower
-    if not 0 < width < size / 10:
-        return with_unit(f"{show(lower)} to {show(upper)}", unit)
-    digits = _exponent(size) - _exponent(width) + 3
-    return with_unit(f"{lower:.{digits}g} to {upper:.{digits}g}", unit)
+    return with_unit(f"{beside(lower, upper)} to {beside(upper, lower)}", unit)
+
+
+def as_given(value: float) -> str:
+    """Format a number that the user chose, such as a bound, without losing its digits."""
+    return f"{value:.12g}"
 
 
 def with_unit(text: str, unit: str) -> str:

@@ -8,9 +8,11 @@ import numpy as np
 
 from gammalike.inputs import checks
 from gammalike.inputs.checks import Numbers
+from gammalike.inputs.dimensions import flux_unit
 from gammalike.printing import (
     Header,
     Rows,
+    beside,
     between,
     html_table,
     measured,
@@ -31,7 +33,7 @@ SIDES = {1: "one-sided", 2: "two-sided"}
 _SHOWN_STEP = 1e-3
 _LEAST_STEP = 1e-13
 _MOST_ROWS = 24  # that are all printed
-_PLAIN = "uncorrected (method bounded)"
+_UNCORRECTED = "uncorrected (method bounded)"
 
 
 @dataclass_transform(frozen_default=True, kw_only_default=True)
@@ -161,24 +163,24 @@ def _fits_a_header(value: Any) -> bool:
 
 
 def _told_apart(column: Any) -> Any:
-    """Return an increasing column, such as dates, with the digits that show its steps."""
+    """Return a column, such as dates, with the digits that show its steps."""
     values = np.asarray(column)
     if values.dtype.kind != "f" or values.ndim != 1 or values.size < 2:
         return column
     size = np.abs(values).max()
-    step = np.diff(values).min() if np.isfinite(size) else 0
+    step = np.diff(np.unique(values)).min(initial=np.inf) if np.isfinite(size) else 0
     if not _LEAST_STEP * size < step < _SHOWN_STEP * size:
         return column
     digits = int(np.log10(size / step)) + 3
     return [f"{value:.{digits}g}" for value in values]
 
 
-def spectral_units(energy_unit: str) -> dict[str, str]:
+def spectral_units(energy_unit: str, is_flux: bool = True) -> dict[str, str]:
     """Return the units of the columns that tables of differential fluxes may have."""
     fluxes = "flux", "flux_errn", "flux_errp", "flux_limit", "profile_limit"
     bands = "error", "lower", "upper"
     energies = dict.fromkeys(("e_min", "e_max", "energy"), energy_unit)
-    return energies | dict.fromkeys(fluxes + bands, f"1 / (cm2 s {energy_unit})")
+    return energies | dict.fromkeys(fluxes + bands, flux_unit(energy_unit) if is_flux else "")
 
 
 @singledispatch
@@ -277,13 +279,14 @@ class Interval(Result):
 
     def _rows(self) -> Rows:
         if np.ndim(self.lower):
-            return [("lower", self.lower), ("best", self.best), ("upper", self.upper)]
+            ends = {"lower": self.lower, "best": self.best, "upper": self.upper}
+            return [(label, with_unit(show(own), self.unit)) for label, own in ends.items()]
         errors = self.best - self.lower, self.upper - self.best
         rows = [("range", between(self.lower, self.upper, self.unit))]
         if min(errors) >= 0:  # a Feldman-Cousins interval need not hold the best value
             rows.insert(0, ("value", measured(self.best, *errors, unit=self.unit)))
         if self.method == "corrected" and self.profile is not None:
-            rows.append((_PLAIN, between(self.profile[0], self.profile[1], self.unit)))
+            rows.append((_UNCORRECTED, between(self.profile[0], self.profile[1], self.unit)))
         return rows
 
 
@@ -312,6 +315,8 @@ class Limit(Result):
         For the method "corrected", the plain limit that "bounded" gives, which papers quote.
     unit : str
         The unit of the limit, if it is known.
+    best : float or None
+        The best value, for a limit on one parameter of one experiment.
     """
 
     name: str
@@ -323,6 +328,7 @@ class Limit(Result):
     expected: Any = None
     profile: Any = OnDemand()
     unit: str = ""
+    best: Any = None
 
     def _title(self) -> str:
         if self.method == "feldman-cousins":
@@ -337,9 +343,12 @@ class Limit(Result):
             bands = zip(CLS_BANDS, self.expected, strict=True)
             rows += [(f"expected, {n:+d} sigma", value) for n, value in bands]
         if self.method == "corrected" and self.profile is not None:
-            rows.append((_PLAIN, self.profile))
+            rows.append((_UNCORRECTED, self.profile))
         sign = "<" if self.side == "upper" else ">"
-        return [(label, with_unit(f"{sign} {show(value)}", self.unit)) for label, value in rows]
+        return [
+            (label, with_unit(f"{sign} {beside(value, self.best)}", self.unit))
+            for label, value in rows
+        ]
 
     def __float__(self) -> float:
         if np.ndim(self.value):
@@ -441,6 +450,4 @@ def bound_note(end: str, name: str) -> str:
 
 def floor_note(counts: float) -> str:
     """Return the note for an upper end that was raised to the floor."""
-    return (
-        f"raised to the floor of {counts:.4g} signal counts, by the convention to exclude no fewer"
-    )
+    return f"raised to the floor of {counts:.4g} signal counts, by convention the lowest limit"

@@ -32,7 +32,8 @@ def spectrum(model=PL, exposure=1e13, amplitude=1e-11):
         ((0.827, 0.119), "0.83 +- 0.12"),
         ((0.827, 0.367), "0.8 +- 0.4"),
         ((9.96, 0.09996), "9.96 +- 0.10"),
-        ((1500.4, 42), "1500 +- 42"),
+        ((1500.4, 42), "1500 +- 40"),
+        ((123456, 23456), "123000 +- 23000"),
         ((-1e-20, 1e-13), "(0.0 +- 1.0)e-13"),
         ((16, 0, 5.6), "16 +6 -0"),
         ((2.0, 1.0, np.inf), "2 +inf -1"),
@@ -127,3 +128,51 @@ def test_signatures_are_short(module):
         thing = getattr(module, name)
         if callable(thing) and not name.endswith("Error"):
             assert "numpy._typing" not in str(inspect.signature(thing)), name
+
+
+def test_a_function_does_not_get_the_unit_of_its_parameter():
+    fit = gl.fit(spectrum(), fixed={"index": 2.5})
+    for helper in (gl.interval, gl.upper_limit):
+        assert helper(fit, lambda amplitude: amplitude / 3.8e-11).unit == ""
+    assert "cm2" not in str(gl.integral_flux(fit, 1, 9, lambda e, amplitude: amplitude * e))
+    assert "cm2" in str(gl.integral_flux(fit, 1, 9, PL))
+
+
+def test_rates_are_no_fluxes():
+    fit = spectrum(lambda e, amplitude, index: amplitude * e**-index, 1000 * u.s, 0.1)
+    assert "cm2" not in f"{gl.flux_points(fit, [1, 16])}{gl.flux_band(fit, [2])}"
+    assert "cm" not in gl.plot.spectrum(fit).get_ylabel()
+
+
+def test_a_sum_has_one_energy_unit():
+    response = gl.Response([1, 2, 4, 8], 1e13)
+    kev = gl.Spectrum([100, 50, 20], response, energy_unit="keV").cost(PL)
+    plain = gl.CStat([100, 50, 20], gl.Response([1, 2, 4, 8], 1e13), PL)
+    for cost in (kev + plain, plain + kev):
+        assert "s keV)" in str(gl.fit(cost, amplitude=1e-11, index=2))
+    flux = [3e-3, 1e-4] * u.Unit("cm-2 s-1 keV-1")
+    points = gl.Chi2([1, 10] * u.keV, flux, 0.1 * flux, PL, energy_unit="keV")
+    fit = gl.fit(points, amplitude=1e-3, index=2)
+    assert "keV / (cm2 s)" in str(gl.energy_flux(fit, 1, 10))
+
+
+def test_dates_keep_their_digits():
+    fit = gl.fit(lambda a, b: ((a - 60000.123456) / 2e-5) ** 2, a=60000.1, fixed={"b": 2460000.75})
+    assert "< 60000.1234889" in str(gl.upper_limit(fit, "a")) and "2460000.75" in str(fit)
+    assert "a = 60000.1234 " in str(gl.wilks(fit, {"a": 60000.1234}))
+    curve = gl.variability([10, 30, 2], [20] * 3, 0.2, 1, time=60000 + np.array([3, 1, 2]) / 1e3)
+    assert "60000.002" in str(curve.light_curve)
+
+
+def test_a_figure_that_fails_is_left_out():
+    class Own(gl.Cost):
+        def statistic(self, args):
+            return (args[0] - 1) ** 2
+
+        def visualize(self, args):
+            plt.subplots()
+            raise IndexError
+
+    figures = plt.get_fignums()
+    assert "<img" not in gl.fit(Own({"a": None}), a=0)._repr_html_()
+    assert plt.get_fignums() == figures

@@ -37,7 +37,7 @@ def added(cost: Any, *terms: Any) -> Any:
 class Additive(IminuitHooks, Public):
     """What a cost and a sum have in common: constraints, addition and values by name."""
 
-    _public = "energy_unit measurements ndata notes parameters start_values units visualize"
+    _public = "energy_unit limits measurements ndata notes parameters start_values units visualize"
     _measurements: dict[str, Measurement]
     energy_unit: str | None
     source_notes: tuple[str, ...] = ()
@@ -65,11 +65,11 @@ class Additive(IminuitHooks, Public):
         return {name: p.unit for name, p in self.model_parameters.items() if p.unit is not None}
 
     @property
-    def is_flux(self) -> bool:
-        """Whether the model is known to be a differential flux."""
-        return False
+    def is_flux(self) -> bool | None:
+        """Whether the model is a differential flux; None if the data do not tell."""
+        return None
 
-    def printed_units(self) -> dict[str, str]:
+    def known_units(self, energy_unit: str) -> dict[str, str]:
         """Return the unit of each parameter for which a model object or the data tell it."""
         return self.units
 
@@ -161,7 +161,7 @@ class Cost(Additive):
     3.0
     """
 
-    _public = "limits model signal simulate statistic term"
+    _public = "model signal simulate statistic term"
     model: Callable[..., Any] | None = None
     """The model, whose parameters are the first of the cost's."""
     energy_unit: str | None = None

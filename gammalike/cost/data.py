@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from gammalike.cost.base import Cost
 from gammalike.inputs import checks
-from gammalike.inputs.dimensions import dimensions_of, flux_units, parameter_unit
+from gammalike.inputs.dimensions import dimensions_of, parameter_unit, parameter_units
 from gammalike.inputs.frozen import Frozen, frozen
 from gammalike.inputs.histograms import Binning, binnings, match_edges
 from gammalike.inputs.identity import adapted
@@ -43,7 +43,7 @@ class DataCost(Frozen, Cost):
     """
 
     _data: tuple[str, ...]
-    _is_flux = False
+    _holds_fluxes = False
     _valid: Mask | None = None
     _follows_energy_unit = False
     """Whether `_load` makes the model anew, in `_model_units`."""
@@ -112,17 +112,29 @@ class DataCost(Frozen, Cost):
         return list(self.units) or self.parameters[: len(dimensions_of(self.model))]
 
     @property
-    def is_flux(self) -> bool:
+    def is_flux(self) -> bool | None:
         """Whether the data are fluxes, or the model is folded with an exposure for fluxes."""
         response = getattr(self, "response", None) or getattr(self, "x", None)
-        return self._is_flux or (isinstance(response, Response) and response.takes_flux)
+        if isinstance(response, Response):
+            return response.takes_flux
+        if measured := self._units.get("y", self._units.get("values")):
+            return measured == reciprocal(self.energy_unit or "TeV", "cm2 s")
+        return self._holds_fluxes or None
 
-    def printed_units(self) -> dict[str, str]:
+    def known_units(self, energy_unit: str) -> dict[str, str]:
         """Return the unit of each parameter for which a model object or the data tell it."""
+        if self.is_flux:
+            units = parameter_units(self.model, energy_unit)
+            return dict(zip(self.parameters, units, strict=False)) | self.units
         if self._units.keys() & {"y", "values"}:
             return {name: self.dimension_of(name) for name in self.with_dimension}
-        units = flux_units(self.model, self.energy_unit or "TeV") if self.is_flux else []
-        return dict(zip(self.parameters, units, strict=False)) | self.units
+        return self.units
+
+    def of_fluxes(self) -> Self:
+        """Return a copy that knows its plain numbers to be differential fluxes."""
+        other = copy.copy(self)
+        other._holds_fluxes = True
+        return other
 
     def _declared_unit(self, name: str) -> str | None:
         return self.dimension_of(name) if name in self.with_dimension else None

@@ -85,13 +85,14 @@ class Sum(Frozen, Additive):
         return units.pop() if len(units) == 1 else None
 
     @property
-    def is_flux(self) -> bool:
-        """Whether the model of any term is known to be a differential flux."""
-        return any(term.is_flux for term in self._terms if isinstance(term, Cost))
+    def is_flux(self) -> bool | None:
+        """Whether the models are differential fluxes, as far as any term tells."""
+        told = {term.is_flux for term in self._terms if isinstance(term, Cost)} - {None}
+        return all(told) if told else None
 
-    def printed_units(self) -> dict[str, str]:
+    def known_units(self, energy_unit: str) -> dict[str, str]:
         """Return the unit of each parameter for which any term tells it."""
-        known = [term.printed_units() for term in self._terms if isinstance(term, Cost)]
+        known = [term.known_units(energy_unit) for term in self._terms if isinstance(term, Cost)]
         return {name: unit for units in known for name, unit in units.items()} | self.units
 
     def _declared_unit(self, name: str) -> str | None:

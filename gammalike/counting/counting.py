@@ -249,6 +249,7 @@ class Counting(Public):
             method=method,
             floored=found.floored,
             expected=found.expected,
+            best=None if np.ndim(found.value) else self.excess,
             profile=self._plain_ends(rule, chosen, sign),
             notes=_notes(chosen, found.floored, **{side: found.value})
             + bands_notes(found.expected),

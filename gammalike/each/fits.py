@@ -66,6 +66,7 @@ class Fits(Table, Public):
     fval: Array
     valid: Mask
     units: dict[str, str] = field(default_factory=dict)
+    printed_units: dict[str, str] = field(default_factory=dict)
 
     _public = "errors fval notes parameters to_astropy to_dict to_pandas units valid values"
 
@@ -118,10 +119,12 @@ class Fits(Table, Public):
         columns: dict[str, Any] = {}
         for name in self.values:
             columns |= {name: self.values[name], f"{name}_error": self.errors[name]}
-        return columns | {"fval": self.fval, "valid": self.valid}
+        status = {"fval": self.fval, "valid": self.valid}
+        return columns | {f"fit_{key}" if key in columns else key: status[key] for key in status}
 
     def _units(self) -> dict[str, str]:
-        return self.units | {f"{name}_error": unit for name, unit in self.units.items()}
+        units = self.printed_units | self.units
+        return units | {f"{name}_error": unit for name, unit in units.items()}
 
     def _shown(self, columns: dict[str, Any]) -> dict[str, Any]:
         def cell(value: float, error: float) -> str:
@@ -130,7 +133,8 @@ class Fits(Table, Public):
         cells = {
             name: [*map(cell, columns[name], columns[f"{name}_error"])] for name in self.values
         }
-        return cells | {"fval": columns["fval"].round(2), "valid": columns["valid"]}
+        *_, fval, valid = columns
+        return cells | {fval: columns[fval].round(2), valid: columns[valid]}
 
     def _title(self) -> str:
         return f"Maximum-likelihood fits of {len(self)} experiments, of which {self._failed} failed"
@@ -203,6 +207,7 @@ def fit_each(
         fval=columns.pop("fval"),
         valid=valid,
         units=like.units,
+        printed_units=like.printed_units,
         notes=notes,
     )
     vars(fits)["source"] = _Source(batches, columns, like)

@@ -46,14 +46,14 @@ def figure(cost: Any, values: Array) -> str:
         return ""
     picture = io.BytesIO()
     scale = np.ceil(np.sqrt(panels)) ** 0.6
-    with plt.ioff():
-        canvas = plt.figure(figsize=(5 * scale, 3.2 * scale), layout="constrained")
-        try:
-            with suppress(ValueError, NotImplementedError):  # as for data in several dimensions
-                cost.visualize(values)
-                canvas.savefig(picture, format="png", dpi=90)
-            is_drawn = picture.tell() and any(ax.has_data() for ax in canvas.axes)
-        finally:
-            plt.close(canvas)
+    known = set(plt.get_fignums())
+    is_drawn = False
+    with plt.ioff(), suppress(Exception):  # a user's own drawing may fail in any way
+        plt.figure(figsize=(5 * scale, 3.2 * scale), layout="constrained")
+        cost.visualize(values)
+        plt.savefig(picture, format="png", dpi=90)
+        is_drawn = any(ax.has_data() for ax in plt.gcf().axes)
+    for number in set(plt.get_fignums()) - known:
+        plt.close(number)
     data = base64.b64encode(picture.getvalue()).decode()
     return f'<img alt="data and fit" src="data:image/png;base64,{data}">' if is_drawn else ""

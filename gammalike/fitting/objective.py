@@ -351,16 +351,15 @@ class Objective:
         """The unit of each parameter that a model object gave one."""
         return self.cost.units if isinstance(self.cost, Cost | Sum) else {}
 
+    @property
     def printed_units(self) -> dict[str, str]:
-        """Return the unit of each parameter for which one is known."""
-        return self.cost.printed_units() if isinstance(self.cost, Cost | Sum) else {}
+        """The unit of each parameter for which one is known."""
+        return self.cost.known_units(self.energy_unit) if isinstance(self.cost, Cost | Sum) else {}
 
-    def flux_unit(self, power: int = -1) -> str:
-        """Return the unit of the model times the energy to ``power + 1``, if it is a flux."""
-        if not getattr(self.cost, "is_flux", False):
-            return ""
-        energy = self.energy_unit
-        return {-1: f"1 / (cm2 s {energy})", 0: "1 / (cm2 s)", 1: f"{energy} / (cm2 s)"}[power]
+    @property
+    def is_flux(self) -> bool | None:
+        """Whether the model is a differential flux; None if the data do not tell."""
+        return self.cost.is_flux if isinstance(self.cost, Cost | Sum) else None
 
     def unit_for(self, name: Any) -> str:
         """Return the unit of a parameter's values: its model's own, or else the base units."""

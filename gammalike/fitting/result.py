@@ -26,12 +26,13 @@ from gammalike.inputs import checks
 from gammalike.inputs.checks import Numbers
 from gammalike.inputs.public import Public
 from gammalike.numerics.arrays import Array, moved
-from gammalike.printing import Header, Rows, html_table, measured, show, with_unit
+from gammalike.printing import Header, Rows, as_given, html_table, measured, show, with_unit
 from gammalike.results import Table, result
 
 ON_BOUND = "on a bound, so it has no symmetric error; use interval or upper_limit"
 FLAT = "without errors, as the minimum is flat or a kink; use interval"
 IDLE = "without effect at the best fit"
+_UNKNOWN = "undetermined"
 
 
 @result
@@ -107,7 +108,7 @@ class Fit(Table, Public):
     @cached_property
     def printed_units(self) -> dict[str, str]:
         """The `units`, and those of a built-in spectrum that is known to be a flux."""
-        return self.objective.printed_units()
+        return self.objective.printed_units
 
     @property
     def fval(self) -> float:
@@ -245,7 +246,8 @@ class Fit(Table, Public):
         return {"fval": self.fval, "ndof": self.ndof, "sigma": 1}
 
     def _title(self) -> str:
-        dof = f" for {self.ndof:g} degrees of freedom" if np.isfinite(self.ndof) else ""
+        degrees = "degree" if self.ndof == 1 else "degrees"
+        dof = f" for {self.ndof:g} {degrees} of freedom" if np.isfinite(self.ndof) else ""
         search = "" if self.search else " (search=False)"
         return f"Maximum-likelihood fit: cost {self.fval:z.2f}{dof}{search}"
 
@@ -255,7 +257,9 @@ class Fit(Table, Public):
     def _value(self, name: str) -> str:
         value, error = self.values[name], self.errors[name]
         unit = self.printed_units.get(name, "")
-        return measured(value, error, unit=unit) if error > 0 else with_unit(show(value), unit)
+        if error > 0:
+            return measured(value, error, unit=unit)
+        return with_unit(show(value) if self._state(name) == _UNKNOWN else as_given(value), unit)
 
     def _state(self, name: str) -> str:
         """Return why a parameter has no error, if it has none."""
@@ -263,12 +267,17 @@ class Fit(Table, Public):
             return "fixed"
         if self.errors[name] > 0:
             return ""
-        return "on its bound" if name in self.at_limit else "undetermined"
+        return "on its bound" if name in self.at_limit else _UNKNOWN
 
     def _html(self) -> str:
         bounds = np.column_stack([self.objective.lower, self.objective.upper])
         rows = [
-            (name, value, *(end if np.isfinite(end) else "" for end in ends), state or "free")
+            (
+                name,
+                value,
+                *(as_given(end) if np.isfinite(end) else "" for end in ends),
+                state or "free",
+            )
             for (name, value, state), ends in zip(self._rows(), bounds, strict=True)
         ]
         kind = "the lowest regular one" if self.search else "the one that the start led to"

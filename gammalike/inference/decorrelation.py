@@ -18,6 +18,7 @@ from gammalike.fitting.result import Fit
 from gammalike.inference.propagate import Estimate
 from gammalike.inputs import checks
 from gammalike.inputs.adapted import check_unit
+from gammalike.inputs.dimensions import dimensions_of, flux_unit
 from gammalike.inputs.model import Function, Model, Units, own_parameters
 from gammalike.numerics.arrays import Array
 from gammalike.printing import Header, Rows, measured, with_unit
@@ -90,6 +91,14 @@ def model_and_positions(fit: Fit | Estimate | Objective, model: Function | None)
         for i, unit in zip_longest(positions, own):
             check_unit(source.names[i], unit, known.get(source.names[i]), source.energy_unit)
     return function, positions
+
+
+def is_flux(objective: Objective, model: Function | None) -> bool | None:
+    """Whether a spectrum is a flux, as only the cost's own and built-in ones are known to be."""
+    if model is None or not objective.is_flux or dimensions_of(model):
+        return objective.is_flux
+    key = Model(model, units=Units(energy=objective.energy_unit)).key
+    return any(own.key == key for own, _ in _own_models(objective))
 
 
 def own_model(term: Any, at: Sequence[float], objective: Objective) -> Placed:
@@ -212,15 +221,15 @@ def decorrelation_energy(
     ]
     errors, places = np.array(sorted((f.fun, f.x) for f in found)).T
     energies = np.exp(places)
-    flux_unit = fit.objective.flux_unit() if covariance is None else ""
+    told = is_flux(fit.objective, model) if covariance is None else None
     return DecorrelationEnergy(
         energy=float(energies[0]),
         flux=float(flux(energies[:1], np.array(estimate.values))[0]),
         relative_error=float(errors[0]),
         minima=energies,
         minima_errors=errors,
-        energy_unit=fit.objective.energy_unit if flux_unit else "",
-        flux_unit=flux_unit,
+        energy_unit=fit.objective.energy_unit if told else "",
+        flux_unit=flux_unit(fit.objective.energy_unit) if told else "",
         notes=fit.caveats if covariance is None else (),
     )
 

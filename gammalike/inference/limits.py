@@ -76,7 +76,8 @@ def interval(
 
 def _one_interval(fit: Any, name: Name, chosen: Level, rule: Method) -> Interval:
     question = Question.of(as_fit(fit), name, rule)
-    return from_lowest(question.fit, partial(_interval, question, rule, chosen))
+    found = from_lowest(question.fit, partial(_interval, question, rule, chosen))
+    return replace(found, unit=_unit(question.fit.objective, name))
 
 
 def upper_limit(
@@ -183,7 +184,14 @@ def _limit(fit: Any, name: Name, chosen: Level, method: Method, side: int) -> Li
     if isinstance(fit, Fits):
         return _limits(fit, name, chosen, method, side)
     question = Question.of(as_fit(fit), name, method, is_upper_limit=side > 0)
-    return from_lowest(question.fit, partial(_one_end, question, method, chosen, side))
+    found = from_lowest(question.fit, partial(_one_end, question, method, chosen, side))
+    best = question.fit.values[name] if isinstance(name, str) else None
+    return replace(found, unit=_unit(question.fit.objective, name), best=best)
+
+
+def _unit(objective: Any, name: Name) -> str:
+    """Return a parameter's unit. That of a function is part of its name."""
+    return str(objective.printed_units.get(name, "")) if isinstance(name, str) else ""
 
 
 def _intervals(fits: Fits, name: Name, chosen: Level, method: Method) -> Interval:
@@ -197,6 +205,7 @@ def _intervals(fits: Fits, name: Name, chosen: Level, method: Method) -> Interva
     columns, valid, notes = rows.ends(fits, name, method, chosen, (-1, 1), alone)
     return Interval(
         name=label_of(name),
+        unit=_unit(fits.like, name),
         lower=columns["ends"][0],
         upper=columns["ends"][1],
         best=columns["best"],
@@ -220,6 +229,7 @@ def _limits(fits: Fits, name: Name, chosen: Level, method: Method, side: int) ->
     columns, _, notes = rows.ends(fits, name, method, chosen, (side,), alone)
     return Limit(
         name=label_of(name),
+        unit=_unit(fits.like, name),
         value=columns["ends"][0],
         side="upper" if side > 0 else "lower",
         cl=chosen.cl,
@@ -354,13 +364,11 @@ class _Statement:
         )
 
     def _description(self) -> dict[str, Any]:
-        name = self.quantity.name
         return {
-            "name": name,
+            "name": self.quantity.name,
             "cl": self.level.cl,
             "method": self.method.name_for(self.likelihood),
             "notes": tuple(self.notes),
-            "unit": "" if self.quantity.function else self.fit.printed_units.get(name, ""),
         }
 
     def _bound(self, side: int) -> float:

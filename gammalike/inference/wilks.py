@@ -20,7 +20,7 @@ from gammalike.inference.nesting import Nesting, nesting, paired
 from gammalike.inference.rows import Noted, null_minima
 from gammalike.inputs.checks import output
 from gammalike.numerics.arrays import Array, Mask
-from gammalike.printing import Rows, show
+from gammalike.printing import Rows, as_given
 from gammalike.results import SIDES, Result, result, verdict
 from gammalike.stats.significance import TS_ROUNDING, p_to_sigma, sigma_to_p, ts_to_p
 
@@ -90,7 +90,8 @@ class Wilks(Result):
 
 def describe_null(null: Mapping[str, float]) -> str:
     """Put a null hypothesis into words."""
-    return ", ".join(f"{name} = {show(value)}" for name, value in null.items()) or "a nested model"
+    values = (f"{name} = {as_given(value)}" for name, value in null.items())
+    return ", ".join(values) or "a nested model"
 
 
 def wilks(fit: Any, null: Any) -> Wilks:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
-from gammalike.inputs.units import either, product
+from gammalike.inputs.units import either, product, unit_of
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -51,14 +51,22 @@ def parameter_unit(function: Any, position: int, x: str, results: Sequence[str])
     return either(*(product(scale, (unit, own.result), (x, own.x)) for unit in results))
 
 
-def flux_units(function: Any, energy: str) -> list[str]:
+def flux_unit(energy: str, power: int = -1, scale: float = 1) -> str:
+    """Return the unit of a differential flux, or with ``power`` of its integral with E to that."""
+    if power > 0:
+        return f"{energy} / (cm2 s)"
+    return f"{scale:g} / (cm2 s {energy})" if power < 0 else f"{scale:g} / (cm2 s)"
+
+
+def parameter_units(function: Any, energy: str) -> list[str]:
     """Return the units of a declared spectrum's parameters, if its value is a flux."""
-    scale = f"{getattr(function, 'keywords', {}).get('unit', 1):g}"
+    if unit_of(scale := getattr(function, "keywords", {}).get("unit", 1)) is not None:
+        return []
     units = {
         PURE: "",
         ENERGY: energy,
         PER_ENERGY: f"1 / {energy}",
-        DIFFERENTIAL: f"{scale} / (cm2 s {energy})",
-        INTEGRAL: f"{scale} / (cm2 s)",
+        DIFFERENTIAL: flux_unit(energy, -1, scale),
+        INTEGRAL: flux_unit(energy, 0, scale),
     }
     return [units[dimension] for dimension in dimensions_of(function).values()]

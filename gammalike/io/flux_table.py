@@ -130,8 +130,7 @@ class FluxTable(Table):
             if (own & ~scanned).any():
                 level = {"limit_cl": self.cl if limit_cl is None else limit_cl}
                 costs.append(self._chi2(sed_type, own & ~scanned, model, options | level))
-        for cost in costs:
-            cost._is_flux = True
+        costs = [cost.of_fluxes() for cost in costs]
         costs[0] = costs[0].with_source_notes(self.notes)
         return costs[0] if len(costs) == 1 else Sum(*costs)
 

@@ -39,15 +39,14 @@ def numbers_of(fit: Fit) -> dict[str, Any]:
 class _NoCost:
     """Stands in for the objective: it knows the parameters, and refuses everything else."""
 
+    is_flux = None
+
     def __init__(self, best: Point, **known: Any) -> None:
         vars(self).update(known)
         self._best = best
 
     def __call__(self, x: Array) -> float:
         return self._best.value if x is self._best.x else self._refuse()
-
-    def flux_unit(self) -> str:
-        return ""
 
     def in_use(self) -> AbstractContextManager[None]:
         return nullcontext()

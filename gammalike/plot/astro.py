@@ -94,7 +94,8 @@ def spectrum(
     style.plain_log_ticks(ax)
     factor = _raised("$E$", power)
     unit = _raised(energy_unit, power - 1)
-    ylabel = f"{factor}dN/dE ({unit}cm$^{{-2}}$ s$^{{-1}}$)"
+    is_flux = getattr(points if fit is None else fit.objective, "is_flux", None) is not False
+    ylabel = f"{factor}dN/dE" + (f" ({unit}cm$^{{-2}}$ s$^{{-1}}$)" if is_flux else "")
     return finish(ax, f"energy ({energy_unit})", ylabel)
 
 
@@ -223,9 +224,9 @@ def _pulls_below(ax: Any, middle: Array, pulls: Array, label: str) -> None:
 def _coordinate(cost: Cost) -> str:
     """Return the label of a cost's x axis."""
     if cost.energy_unit or cost.is_flux:
-        return style.with_unit("energy", cost.energy_unit or "TeV")
+        return style.axis_label("energy", cost.energy_unit or "TeV")
     has_x = cost.model or isinstance(cost, EventCost)
-    return style.with_unit("x", cost.x_unit) if has_x else "bin"
+    return style.axis_label("x", cost.x_unit) if has_x else "bin"
 
 
 def light_curve(found: Variability, *, ax: Any = None) -> Any:
@@ -262,7 +263,7 @@ def light_curve(found: Variability, *, ax: Any = None) -> Any:
     style.whole_ticks(ax, curve.time)
     ax.ticklabel_format(axis="x", useOffset=False)
     ax.locator_params(axis="x", nbins=5)
-    xlabel = style.with_unit("time", curve.time_unit)
+    xlabel = style.axis_label("time", curve.time_unit)
     ylabel = f"flux ({curve.flux_unit or 'counts per unit of exposure'})"
     return finish(ax, xlabel, ylabel, ncols=2, loc="upper center")
 

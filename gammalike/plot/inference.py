@@ -19,11 +19,11 @@ from gammalike.plot.style import (
     LINES,
     ORANGE,
     axes,
+    axis_label,
     finish,
     literal,
     next_style,
     whole_ticks,
-    with_unit,
 )
 from gammalike.printing import percent
 from gammalike.results import Coverage, Interval, Limit, ends_of
@@ -89,7 +89,7 @@ def profile(
     ax.margins(x=0)  # a margin beside the shading would look like an end
     ax.set_ylim(bottom=0)
     return finish(
-        ax, with_unit(name, fit.printed_units.get(name)), r"$-2\,\Delta \ln L$", loc="upper center"
+        ax, axis_label(name, fit.printed_units.get(name)), r"$-2\,\Delta \ln L$", loc="upper center"
     )
 
 
@@ -136,7 +136,7 @@ def contours(
     legend = f"{label}, best fit" if label else "best fit"
     ax.plot(*found[0].best, marker, color=colour, gid="best fit", label=legend)
     ax.margins(0.2)  # room for the legend in a corner
-    return finish(ax, *(with_unit(name, fit.printed_units.get(name)) for name in (name1, name2)))
+    return finish(ax, *(axis_label(name, fit.printed_units.get(name)) for name in (name1, name2)))
 
 
 def null_distribution(toys: NullDistribution, *, ax: Any = None) -> Any:

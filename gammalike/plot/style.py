@@ -36,7 +36,7 @@ def literal(text: str) -> str:
     return (" " if text.startswith("_") else "") + text.replace("$", r"\$")
 
 
-def with_unit(name: str, unit: str | None) -> str:
+def axis_label(name: str, unit: str | None) -> str:
     """Return an axis label: the name, and the unit if one is known."""
     return literal(f"{name} ({unit})" if unit else name)
 

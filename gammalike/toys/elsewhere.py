@@ -12,11 +12,10 @@ import numpy as np
 from gammalike.fitting.fit import as_fit, fit_afresh, relocated
 from gammalike.fitting.result import Fit
 from gammalike.fitting.search import LOWER
-from gammalike.inference.wilks import describe_null
 from gammalike.inputs import checks
 from gammalike.inputs.checks import Seed
 from gammalike.numerics.arrays import Array
-from gammalike.printing import Rows
+from gammalike.printing import Rows, show
 from gammalike.results import result
 from gammalike.stats.significance import sigma_to_p
 from gammalike.stats.trials import effective_trials
@@ -64,7 +63,7 @@ class LookElsewhere(ToyTest):
         return f"Global significance of a search ({self.method})"
 
     def _rows(self) -> Rows:
-        where = f" at {describe_null(self.best)}" if self.best else ""
+        where = "".join(f", at {name} = {show(value)}" for name, value in self.best.items())
         local = ("local significance", f"{self.local_significance:z.2f} sigma{where}")
         return [local, ("effective trials", f"{self.trials:.3g}"), *super()._rows()]
 

@@ -288,7 +288,7 @@ class Position(Result):
         return [
             ("ra", f"{measured(self.ra, east)} on the sky"),
             ("dec", measured(self.dec, north)),
-            ("68.27 % ellipse", f"{major:.2g} by {minor:.2g}, at {angle:.0f} from north"),
+            ("68.27 % ellipse", f"{major:.2g} by {minor:.2g}, at {angle:.0f} deg from north"),
             *others,
             ("TS", f"{self.ts:.1f}, before trials"),
         ]

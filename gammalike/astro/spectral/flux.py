@@ -20,10 +20,11 @@ from gammalike.astro.spectral.flux_ends import (
 )
 from gammalike.fitting.fit import as_fit
 from gammalike.fitting.objective import FitError
-from gammalike.inference.decorrelation import spectral_model
+from gammalike.inference.decorrelation import is_flux, spectral_model
 from gammalike.inference.limits import upper_limit
 from gammalike.inference.propagate import Propagated, propagate
 from gammalike.inputs import checks
+from gammalike.inputs.dimensions import flux_unit
 from gammalike.inputs.model import Function
 from gammalike.instrument.domain import Domain
 from gammalike.limits import method_called
@@ -60,14 +61,15 @@ class FluxBand(Columnar):
     error: Array
     method: str = "profile"
     energy_unit: str = "TeV"
+    is_flux: bool = True
 
     def _units(self) -> dict[str, str]:
-        return spectral_units(self.energy_unit)
+        return spectral_units(self.energy_unit, self.is_flux)
 
     def _shown(self, columns: dict[str, Any]) -> dict[str, Any]:
-        if "lower" not in columns:
-            return columns
         flux = columns["flux"]
+        if "lower" not in columns or np.any((flux < columns["lower"]) | (flux > columns["upper"])):
+            return columns
         cells = map(measured, flux, flux - columns["lower"], columns["upper"] - flux)
         return {"energy": columns["energy"], "flux": list(cells)}
 
@@ -167,6 +169,7 @@ def flux_band(
             **spread,
             method="samples",
             energy_unit=fit.objective.energy_unit,
+            is_flux=is_flux(fit.objective, model) is not False,
         )
 
     def ends_at(k: int) -> Ends:
@@ -185,6 +188,7 @@ def flux_band(
         upper=ends.upper,
         error=error,
         energy_unit=fit.objective.energy_unit,
+        is_flux=is_flux(fit.objective, model) is not False,
         notes=(*assumed, *notes),
     )
 
@@ -312,7 +316,7 @@ def _moment(
         cl=cl,
         limit_method=method,
         is_energy_flux=power == 1,
-        unit=fit.objective.flux_unit(power),
+        unit=flux_unit(fit.objective.energy_unit, power) if is_flux(fit.objective, model) else "",
         notes=(*assumed, *notes),
     )
 

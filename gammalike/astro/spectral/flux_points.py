@@ -80,6 +80,7 @@ class FluxPoints(Columnar):
     profile_limit: Any = None
     index: Any = None
     has_data: Any = None
+    is_flux: bool = True
     _likelihoods: BandLikelihoods | None = None
 
     def cost(self, model: Function, **options: Any) -> Tabulated:
@@ -95,7 +96,8 @@ class FluxPoints(Columnar):
                 "the bands share an uncertain background or component, so a fit to them as "
                 "separate points would have errors that are too small; fit the counts instead"
             )
-        return Refolded(self._likelihoods, model, **{"energy_unit": self.energy_unit} | options)
+        cost = Refolded(self._likelihoods, model, **{"energy_unit": self.energy_unit} | options)
+        return cost.of_fluxes() if self.is_flux else cost
 
     def write(self, path: Any) -> None:
         """Write a .fits, .fits.gz or .ecsv file in the SED format of gamma-astro-data-formats.
@@ -105,7 +107,7 @@ class FluxPoints(Columnar):
         write_table(self, path)
 
     def _units(self) -> dict[str, str]:
-        return spectral_units(self.energy_unit)
+        return spectral_units(self.energy_unit, self.is_flux)
 
     def _title(self) -> str:
         return (
@@ -215,6 +217,7 @@ def flux_points(
         cl=chosen.cl,
         method=method,
         energy_unit=fit.objective.energy_unit,
+        is_flux=fit.objective.is_flux is not False,
         _likelihoods=_likelihoods(costs, found, units),
         notes=(*notes, *assumed_notes(bands, index), *_notes(costs, found)),
     )

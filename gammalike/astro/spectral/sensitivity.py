@@ -57,9 +57,10 @@ class Sensitivity(Columnar):
     criterion: Any
     sigma: float
     energy_unit: str = "TeV"
+    is_flux: bool = True
 
     def _units(self) -> dict[str, str]:
-        return spectral_units(self.energy_unit)
+        return spectral_units(self.energy_unit, self.is_flux)
 
     def _title(self) -> str:
         return f"Differential sensitivity ({self.sigma:g} sigma in each band, likelihood ratio)"
@@ -133,6 +134,7 @@ def differential_sensitivity(
         criterion=_CRITERIA[[row.criterion for row in found]],
         sigma=criteria.sigma,
         energy_unit=objective.energy_unit,
+        is_flux=objective.is_flux is not False,
         notes=(*notes_on(others), *assumed_notes(bands, index)),
     )
 

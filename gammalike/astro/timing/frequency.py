@@ -18,7 +18,7 @@ from gammalike.inputs.checks import Seed
 from gammalike.inputs.rounding import refuse_coarse_times, rounding_step
 from gammalike.numerics.arrays import Array
 from gammalike.numerics.fourier import FREQUENCIES_PER_BLOCK, is_even
-from gammalike.printing import Rows
+from gammalike.printing import Rows, beside
 from gammalike.results import Test, result, two_sided
 from gammalike.stats.significance import p_to_sigma, ts_to_p
 from gammalike.stats.trials import effective_trials
@@ -71,12 +71,16 @@ class FrequencySearch(Test):
     frequencies: Array
     power: Array
 
+    @property
+    def _spacing(self) -> float:
+        return float(np.ptp(self.frequencies)) / len(self.frequencies)
+
     def _title(self) -> str:
         return f"Search of {len(self.frequencies)} frequencies ({self.method})"
 
     def _rows(self) -> Rows:
         return [
-            ("frequency", f"{self.frequency:.10g}"),
+            ("frequency", beside(self.frequency, self.frequency + self._spacing)),
             ("Z^2", self.z2),
             ("segments of the light curve", self.blocks),
             ("Z^2 corrected for red noise", self.z2_left),
