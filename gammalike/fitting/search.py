@@ -234,13 +234,11 @@ class _Run:
     def may_matter(self, rows: Any, found: Minima, values: Array, margin: float) -> Mask:
         """Return which points, with these whole costs, come within a margin of their row's lowest.
 
-        The margin is wider in a row whose lowest point may yet be passed over.
+        A point that may yet be passed over has its handicap for a margin, if that is wider.
         """
-        lowest = self.best.value.copy()
-        np.minimum.at(lowest, rows, values)
-        margins = np.where(self.handicap > 0, np.inf, margin)
-        np.maximum.at(margins, rows[self._handicaps(found) > 0], DETECTION)
-        return np.asarray(values < (lowest + margins)[rows])
+        highest = self.best.value + np.where(self.handicap > 0, np.inf, margin)
+        np.minimum.at(highest, rows, values + np.maximum(self._handicaps(found), margin))
+        return np.asarray(values < highest[rows])
 
     def _handicaps(self, minima: Minima) -> Array:
         return handicaps(self._bank, self.objective, minima, self._shapes)
