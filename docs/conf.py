@@ -25,7 +25,8 @@ myst_enable_extensions = ["dollarmath"]
 myst_heading_anchors = 3
 autodoc_typehints, autodoc_member_order = "none", "bysource"
 autodoc_default_options = {"members": True, "imported-members": True}
-autosummary_generate, napoleon_use_ivar = False, True
+autosummary_generate = False
+napoleon_custom_sections = [("Attributes", "params_style")]  # which takes several names on a line
 default_role = "code"
 
 os.environ.pop("MPLBACKEND", None)  # the notebooks must draw inline
