@@ -24,6 +24,8 @@ HARD = {
     20246: "a profile whose amplitude drops to 0 beyond the valley",
     20325: "lines that swap their labels",
     30366: "a model that reuses its output, with as many events as nodes",
+    60076: "a first grid that ends on an irregular point",
+    60121: "a null fit that starts from a fit that has run off",
     60570: "a peak beside a run-off whose cost is far lower",
 }
 

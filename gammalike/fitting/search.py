@@ -78,6 +78,8 @@ class Search:
 
         Unless it ``may_rise``, that is never a higher one, even if the own one is irregular.
         """
+        # The scales at a minimum that has run off would hide the components everywhere else.
+        objective = objective.with_probe(objective.probe._replace(scales=self.bank.probe.scales))
         amounts = Amounts(objective)
         first = amounts.minima_of(own)
         run = _Run(self.bank, amounts.objective, first, self._groups, may_rise)
@@ -94,7 +96,8 @@ class Search:
             before = run.best.value
             for k, (group, grid) in enumerate(grids):
                 run.add(*self._scanned(rough, run, group, grid))
-                before = run.best.value if k == 0 else before
+                # Only a regular minimum settles the first grid.
+                before = np.where((k == 0) & (run.handicap == 0), run.best.value, before)
             run.add(*self._exchanged(run.objective, run.best))
             if len(grids) < 2 or np.mean(run.best.value < before - _CLOSE) < 0.5:
                 break
