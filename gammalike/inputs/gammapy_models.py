@@ -130,8 +130,12 @@ class _Called:
         own = [values[i] for i in self.free]
         if np.ndarray not in map(type, own):
             return self._at(x, own)
-        rows = np.broadcast_arrays(x, *own)
-        return np.array([self._at(x, [a[0] for a in own]) for x, *own in zip(*rows, strict=True)])
+        x, *columns = np.broadcast_arrays(x, *own)
+        rows = np.transpose([column[:, 0] for column in columns])
+        # Neighbours with the same values, as the cells of one integral are, take one call.
+        firsts = np.flatnonzero(np.r_[True, np.any(rows[1:] != rows[:-1], axis=1)])
+        pairs = zip(np.split(x, firsts[1:]), rows[firsts].tolist(), strict=True)
+        return np.concatenate([self._at(*pair) for pair in pairs])
 
     def _at(self, x: Array, own: list[float]) -> Array:
         key = x.tobytes(), *own

@@ -177,6 +177,25 @@ def test_a_subclass_keeps_its_own_formula():
     assert on_off(Flatter())(3.5, 1e-11) == pytest.approx(on_off(gl.spectra.power_law)(1e-11, 2.5))
 
 
+def test_a_slow_model_is_called_once_for_neighbouring_rows_with_the_same_values():
+    calls = []
+
+    class Counted(models.SpectralModel):
+        index = Parameter("index", 2.0)
+
+        @staticmethod
+        def evaluate(energy, index):
+            calls.append(index)
+            return (energy / u.TeV) ** -index * FLUX
+
+    function = adapted(Counted())
+    energy = np.geomspace(1, 100, 15).reshape(5, 3)
+    index = np.array([[2.5], [2.5], [2.5], [3.0], [3.0]])
+    calls.clear()
+    np.testing.assert_allclose(function(energy, index), energy**-index)
+    assert len(calls) == 2
+
+
 def test_points_tables_and_events_take_a_model():
     model, plain = models.PowerLawSpectralModel(), gl.spectra.power_law
     x, y = np.array([1.0, 3, 10]), np.array([4e-11, 3e-12, 1e-13])
