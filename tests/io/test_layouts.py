@@ -224,8 +224,7 @@ def test_what_is_saved_comes_back_exactly_or_is_refused(tmp_path):
     for value in 2 * u.def_unit("Crab", 3 * u.m), np.clongdouble(1):
         with pytest.raises(TypeError, match="cannot be saved"):
             gl.save([value], path)
-    path.write_text(
-        f'{{"format": "gammalike result", "version": 1, "result": {"[" * 700 + "]" * 700}}}'
-    )
+    nested = "[" * 10**6 + "]" * 10**6  # deeper than any Python recurses
+    path.write_text(f'{{"format": "gammalike result", "version": 1, "result": {nested}}}')
     with pytest.raises(ValueError, match="damaged"):
         gl.load(path)
