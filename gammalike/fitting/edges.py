@@ -59,6 +59,6 @@ def edge_error(objective: Objective, x: Array, name: str) -> ValueError:
     """Return the error for a result that is where it is only because the model ends there."""
     return ValueError(
         f"the result would rest on the edge of the model, which raises or gives NaN at or just "
-        f"beyond {objective.describe(x)}; extend the model, or limit {name} "
+        f"beyond {objective.describe(x)}; extend the model, or bound {name} with limits= "
         "if that edge is physical"
     )

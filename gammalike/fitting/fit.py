@@ -49,7 +49,7 @@ def fit(
     Parameters
     ----------
     cost : cost or Minuit
-        Any cost or sum of costs, iminuit's included. A Minuit brings its own values, limits and
+        Any cost or sum of costs, iminuit's included. A Minuit brings its own values, bounds and
         fixed parameters, and is left untouched.
     start : dict
         Start values. A nuisance starts at its measured value unless given.
@@ -64,7 +64,7 @@ def fit(
         The range of the events of iminuit's unbinned costs, as for `Unbinned`. Toys, CLs and
         goodness of fit need it. If the terms of a sum differ in it, give a dict by term.
     search : bool, optional
-        True finds the lowest regular minimum: between any limits, and across the data for a line
+        True finds the lowest regular minimum: between any bounds, and across the data for a line
         or a break. False keeps the one that the start leads to. The default is False for a
         converged Minuit, as given for a `Fit`, and otherwise True. Helpers and toys follow it.
     **values : float
@@ -251,7 +251,7 @@ def _refuse_unsound(objective: Objective, start: Array, best: Minima) -> None:
     name = objective.names[suspects[int(np.argmax(travelled[suspects]))]]
     raise FitError(
         f"no minimum was found; the cost still falls at {objective.describe(point.x)}. "
-        f"Limit or fix {name}"
+        f"Fix {name}, or bound it with limits="
     )
 
 

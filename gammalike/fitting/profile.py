@@ -51,7 +51,8 @@ def from_lowest(fit: Fit, task: Callable[[Fit], T]) -> T:
                 return task(fit)
         except _BetterMinimum as found:
             fit = relocated(found.fit)
-    raise FitError(f"there are ever lower minima; limit or fix {loose_names(fit.objective)}")
+    loose = loose_names(fit.objective)
+    raise FitError(f"there are ever lower minima; fix {loose}, or give bounds with limits=")
 
 
 def loose_names(objective: Objective) -> str:
@@ -186,7 +187,7 @@ class Profile:
         loose = loose_names(self.objective.fixing(self.held.positions))
         return FitError(
             f"the profile of {self.held.name} does not settle, as other parameters run off or have "
-            f"too many minima; limit or fix {loose}"
+            f"too many minima; fix {loose}, or give bounds with limits="
         )
 
     def _idle(self, x: Array) -> list[int]:

@@ -162,7 +162,7 @@ class Fit(Table, Public):
         return minuit.migrad().hesse() if minuit.nfit else minuit.migrad()
 
     def log_likelihood(self, x: ArrayLike | Mapping[str, float]) -> Numbers:
-        """Return ln L, up to a constant, and -inf outside the limits: what a sampler calls.
+        """Return ln L, up to a constant, and -inf outside the bounds: what a sampler calls.
 
         ``x`` holds the free parameters in order, or all of them. With more axes, the parameters
         run along the last, as for emcee's ``vectorize=True``. A dict gives them by name.

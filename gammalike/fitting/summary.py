@@ -119,7 +119,7 @@ def _notes(objective: Objective, bank: Bank, best: Minima, has_error: Mask) -> l
     remarks = {
         ON_BOUND: on_bound,
         IDLE: is_idle,
-        "runs off towards infinity, so its value means little; limit it": has_faded
+        "runs off towards infinity, so its value means little; bound it with limits=": has_faded
         | (bank.has_run_off(x) & ~is_idle),
         FLAT: is_flat,
     }
@@ -136,7 +136,7 @@ def _passed_over(objective: Objective, best: Point, found: Found) -> list[str]:
         return []
     return [
         f"the cost is lower by {best.value - lowest.value:.3g} at {objective.describe(lowest.x)}, "
-        "which was passed over as a spike or a run-off; limits on the shape settle what is meant"
+        "which was passed over as a spike or a run-off; bounds on the shape settle what is meant"
     ]
 
 

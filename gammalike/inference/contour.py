@@ -125,5 +125,5 @@ def contour(
     except Untraceable:
         raise FitError(
             f"the region of {name1} and {name2} is too ragged to trace; "
-            f"limit or fix {loose_names(fit.objective)}"
+            f"fix {loose_names(fit.objective)}, or give bounds with limits="
         ) from None

@@ -58,7 +58,7 @@ class Hypothesis:
             if is_capped and (objective.roles[i].amount or not objective.has_law):
                 raise ValueError(
                     f"the best fit of {objective.names[i]} lies on its upper bound, "
-                    f"{fit.point.x[i]:g}, which would decide the TS; widen its limits"
+                    f"{fit.point.x[i]:g}, which would decide the TS; widen that with limits="
                 )
         point, notes = _null_fit(fit, values)
         removed = [i for i, value in values.items() if _is_as_good_as_off(fit, i, value)]

@@ -351,7 +351,7 @@ class _Statement:
         if np.isfinite(bound) and bound in values and (side > 0 or bound != 0) and not is_whole:
             name = self.quantity.name
             raise ValueError(
-                f"the limit on {name} lies beyond its bound, {bound:g}; widen its limits"
+                f"the limit on {name} lies beyond its bound, {bound:g}; widen that with limits="
             )
         self.notes += bands_notes(end.expected)
         return Limit(
@@ -407,7 +407,7 @@ class _Statement:
         loose = self._loose_shapes()
         if self.quantity.amplitude is not None and side == self.likelihood.growth and not loose:
             return open_note(word, self.level.z**2)
-        remedy = f"; limits on {self.fit.objective.named(loose)} might give one" if loose else ""
+        remedy = f"; bounds on {self.fit.objective.named(loose)} might give one" if loose else ""
         rise = f"{self.level.z**2:.4g}"
         return f"there is no {word} end: the profiled cost never rises by {rise}{remedy}"
 
@@ -432,7 +432,7 @@ class _Statement:
                 raise ValueError(
                     f"{objective.names[i]} = {objective.roles[i].off:g} is allowed and leaves "
                     f"{objective.named(loose)} without effect, so no upper limit is defined; fix "
-                    f"{objective.names[loose[0]]} at an assumed value, or limit its range"
+                    f"{objective.names[loose[0]]} at an assumed value, or bound it with limits="
                 )
 
 

@@ -80,7 +80,7 @@ class Monotonic:
         if min(abs(edge), abs(edge - value)) > _ROUNDING * abs(self.inside - value):
             raise ValueError(
                 f"the function is undefined beyond {edge:g}, but its parameter is allowed as far "
-                f"as {value:g}; extend the function, or limit the parameter"
+                f"as {value:g}; extend the function, or bound the parameter with limits="
             )
         return self.function(edge)
 

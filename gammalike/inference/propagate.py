@@ -150,7 +150,7 @@ def propagate(
     fit : Fit, Minuit, dict or sequence
         A fit, or plain values with ``covariance``.
     method : {"linear", "mc"}
-        "mc" draws ``n`` Gaussian parameter sets, and keeps those within the limits.
+        "mc" draws ``n`` Gaussian parameter sets, and keeps those within the bounds.
     covariance : array-like, optional
         The covariance of plain values.
     n, rng : optional
@@ -193,7 +193,7 @@ def propagate(
         estimate.refuse_missing_errors(call)
         draws = _draws(estimate, n, checks.generator(rng))
         if len(draws) < n:
-            notes += (f"{n - len(draws)} of {n} draws fell outside the limits and were left out",)
+            notes += (f"{n - len(draws)} of {n} draws fell outside the bounds and were left out",)
     outcomes = None if draws is None else np.array([call(x) for x in draws])
     deviations = estimate.shifts(call) if outcomes is None else _deviations(outcomes, value)
     if not np.isfinite(deviations).all():

@@ -159,7 +159,7 @@ def _refuse_capped(fit: Fit, i: int) -> None:
     if fit.point.x[i] == cap and not objective.roles[i].is_share:  # a share does end at 1
         raise ValueError(
             f"the best fit of {fit.parameters[i]} lies on its {'upper' if is_upper else 'lower'} "
-            f"bound, {cap:g}, which would decide the result; widen its limits"
+            f"bound, {cap:g}, which would decide the result; widen that with limits="
         )
 
 

@@ -113,7 +113,9 @@ def _range(fit: Fit, i: int, z: float) -> _Range:
     )
     if np.isinf(ends).any():
         name = fit.parameters[i]
-        raise ValueError(f"the contour does not close: the data do not bound {name}; limit it")
+        raise ValueError(
+            f"the contour does not close: the data do not bound {name}; do so with limits="
+        )
     is_defined = np.isfinite([likelihood.rise(end) for end in ends])
     inner = np.where(is_defined, ends, ends + _JUST_INSIDE * (likelihood.best - ends))
     return _Range(likelihood, ends, inner, [likelihood.minimum(end).point() for end in inner])

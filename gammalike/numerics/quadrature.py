@@ -393,7 +393,7 @@ class Integrator:
             place = ", ".join(f"{x:.6g}" for x in cells.low[:, np.abs(moments[:, 1]).argmax()])
             raise IntegrationError(
                 f"the model is too narrow or too rough to integrate near x = {place}; smooth it, "
-                "limit its width, or supply its integral"
+                "bound its width with limits=, or supply its integral"
             )
         return estimate, [*leaves, cells]
 

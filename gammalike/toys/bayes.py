@@ -161,7 +161,7 @@ def credibility(fit: Any, name: str, interval: Any, prior: Any = None) -> Credib
     interval : Interval, Limit or (float, float)
         The range to weigh.
     prior : distribution, optional
-        A frozen ``scipy.stats`` distribution. By default flat within the parameter's limits.
+        A frozen ``scipy.stats`` distribution. By default flat within the parameter's bounds.
 
     Returns
     -------
@@ -204,7 +204,7 @@ def _posterior(likelihood: Likelihood, prior: Any) -> tuple[Array, Array]:
         np.clip(np.r_[knots, likelihood.best], likelihood.held.lower, likelihood.held.upper)
     )
     if len(knots) < 2:
-        raise ValueError("prior has no probability within the parameter's limits")
+        raise ValueError("prior has no probability within the parameter's bounds")
     coarse, grid = (np.unique(np.linspace(knots[:-1], knots[1:], size)) for size in (9, 2001))
     rises = np.minimum(likelihood.curve(coarse), 1e12)
     middle = (grid[1:] + grid[:-1]) / 2

@@ -97,7 +97,7 @@ def look_elsewhere(
         The value of the amplitude that removes the signal.
     over : dict, optional
         For each searched parameter ``(low, high)``, or a list of three or more trial values. By
-        default, the limits of the parameters that the null leaves without effect.
+        default, the bounds of the parameters that the null leaves without effect.
     n, rng, n_jobs
         As for `null_distribution`, with ``n`` up to 1e9.
 

@@ -26,7 +26,7 @@ from gammalike.toys.null import ToyTest, counted
 from gammalike.toys.runs import Columns, finish, run, toy_count
 
 _NAMES = {
-    "chi2": "chi-square law",
+    "chi2": "chi-square distribution",
     "toys": "the cost, by toys",
     "distribution": "Anderson-Darling, by toys",
     "binned": "equally likely bins, by toys",
@@ -84,10 +84,10 @@ def goodness_of_fit(
     fit : Fit or Minuit
         The fit, which is left untouched.
     method : {"auto", "chi2", "toys", "distribution", "binned"}
-        For binned data, "auto" is the chi-square law where that holds, and otherwise "toys". For
-        events it is "distribution", the Anderson-Darling statistic of each coordinate, calibrated
-        by refitted toys. "binned" takes CSTAT in equally likely bins in its place. "chi2" takes
-        any cost with ``ndata``, your own too.
+        For binned data, "auto" is the chi-square distribution where that holds, and otherwise
+        "toys". For events it is "distribution", the Anderson-Darling statistic of each coordinate,
+        calibrated by refitted toys. "binned" takes CSTAT in equally likely bins in its place.
+        "chi2" takes any cost with ``ndata``, your own too.
     n : int, optional
         The number of toys: by default 2000, or 300 if they are fitted one by one, as events in
         several dimensions are. More than 1e9 are refused.
@@ -103,7 +103,7 @@ def goodness_of_fit(
     >>> import gammalike as gl
     >>> fit = gl.fit(gl.Chi2([1, 2, 3], [2, 3, 4], 0.5, lambda x, mean: mean), {"mean": 1})
     >>> print(gl.goodness_of_fit(fit))
-    Goodness of fit (chi-square law)
+    Goodness of fit (chi-square distribution)
       statistic           8
       degrees of freedom  2
       p-value             0.0183
@@ -181,7 +181,7 @@ def _chosen(fit: Fit, method: str, events: bool) -> str:
 
 
 def chi2_holds(fit: Fit) -> bool:
-    """Whether the minimum of a binned cost follows the chi-square law."""
+    """Whether the minimum of a binned cost follows the chi-square distribution."""
     total = fit.objective.total()
     if not np.isfinite(fit.errors).all():
         return False
@@ -197,7 +197,7 @@ def chi2_holds(fit: Fit) -> bool:
 
 
 def are_common(rarity: Array, dof: float) -> bool:
-    """Whether bins of this `Law.rarity` have enough counts for the chi-square law."""
+    """Whether bins of this `Law.rarity` have enough counts for the chi-square distribution."""
     bias = rarity.sum() / 6  # a bin's deviance has the mean 1 + 1 / (6 mu)
     spread = np.sqrt(2 * dof)
     return bool(rarity.max() <= _GREATEST_RARITY and bias < _GREATEST_BIAS * spread)

@@ -129,7 +129,7 @@ class _Belt:
             hits += reaches(ts, ratio.observed).sum()
             drawn = total
             if np.isnan(ts).mean() > tail / 2:
-                raise FitError(f"too many toys fail at {value:.4g}; limit the parameters' ranges")
+                raise FitError(f"too many toys fail at {value:.4g}; give bounds with limits=")
             if abs(hits - tail * drawn) > _CLEAR * np.sqrt(drawn * tail * (1 - tail)):
                 break
         return bool(hits > tail * drawn)

@@ -83,7 +83,7 @@ def tail_probability(
     if not ratio.experiment.bins:
         raise TypeError(
             "tail_probability needs toys that are bins or integration nodes, and no nodes resolve "
-            "all the shapes of this cost; limit a width, fix a sharp edge, or use null_distribution"
+            "all the shapes of this cost; bound a width, fix a sharp edge, or use null_distribution"
         )
     if np.isinf(ratio.observed):
         raise ValueError("the data are impossible under the null, so their p-value is 0")

@@ -77,7 +77,7 @@ def test_a_cap_is_not_an_answer():
         lambda: gl.interval(capped, "signal"),
         lambda: gl.wilks(capped, {"signal": 0}),
     ):
-        with pytest.raises(ValueError, match="widen its limits"):
+        with pytest.raises(ValueError, match="widen that with limits="):
             ask()
     assert "is the bound" in str(gl.interval(close_cap, "signal"))
 

@@ -82,7 +82,7 @@ def _with_index_limited(fit: Fit, flux: Spectrum) -> tuple[Fit, tuple[str, ...]]
             objective = objective.limiting(j, low, high)
             notes += (
                 f"the source is not detected, so {objective.names[j]} was kept between {low:g} "
-                f"and {high:g}; fix it or give it limits to assume otherwise",
+                f"and {high:g}; fix it, or bound it with limits=, to assume otherwise",
             )
     return (refit(fit, objective) if notes else fit), notes
 

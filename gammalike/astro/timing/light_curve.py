@@ -273,7 +273,7 @@ def _tested(slices: _Slices, unit: float, curve: LightCurve, n: int, rng: Seed) 
         raise FitError("the flux of a time bin cannot be fitted; use longer bins")
     ts, dof = max(constant.fval - lowest, 0.0), len(known) - 1
     if is_asymptotic:
-        log_p, method = ts_to_p(ts, dof, log=True), "chi-square law"
+        log_p, method = ts_to_p(ts, dof, log=True), "chi-square distribution"
     else:
         log_p, method = calibrated(toys_of(known, n, rng), ts, notes)
     # An error that the bins share is no scatter.

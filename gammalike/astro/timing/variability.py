@@ -149,8 +149,8 @@ def variability(
     .. math:: \mathrm{TS} = \min_{F \ge 0} \sum_i W(n_{\mathrm{on},i}, n_{\mathrm{off},i},
               \alpha_i, F X_i)
 
-    with :math:`W` being `wstat`. With few counts, toys replace the chi-square law. The excess
-    variance is :math:`(S^2 - \overline{\sigma^2}) / \bar F^2` of the bins' fluxes.
+    with :math:`W` being `wstat`. With few counts, toys replace the chi-square distribution.
+    The excess variance is :math:`(S^2 - \overline{\sigma^2}) / \bar F^2` of the bins' fluxes.
 
     Parameters
     ----------
@@ -197,7 +197,7 @@ def variability(
     dof = len(bins.time) - 1
     if chi2_holds(plain):
         log_p = ts_to_p(ts, dof, log=True)
-        method = "chi-square law"
+        method = "chi-square distribution"
     else:
         experiment = Experiment(plain.objective, plain.point)
         toys = run([partial(_toys, experiment, mean.values[0])], experiment.chunk, n, rng, None)

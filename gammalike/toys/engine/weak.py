@@ -34,5 +34,5 @@ def refuse_undetermined(experiment: Experiment) -> None:
     if loose := [experiment.objective.names[j] for j in undetermined(experiment)]:
         raise ValueError(
             f"the signal is too weak to determine {', '.join(loose)} in toys; fix {loose[0]} at an "
-            "assumed value, or limit its range"
+            "assumed value, or bound it with limits="
         )
