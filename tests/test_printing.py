@@ -65,6 +65,8 @@ def test_fluxes_have_their_units():
     for result in (
         gl.interval(fit, "amplitude"),
         gl.upper_limit(fit, "amplitude"),
+        gl.profile(fit, "amplitude", size=3),
+        gl.contour(fit, "index", "amplitude", size=8),
         gl.decorrelation_energy(fit),
         gl.flux_points(fit, [1, 4, 16]),
     ):

@@ -8,6 +8,7 @@ from gammalike.fitting.fit import as_fit
 from gammalike.fitting.objective import FitError
 from gammalike.fitting.profile import from_lowest, loose_names
 from gammalike.fitting.result import Fit
+from gammalike.inference.quantities import printed_unit
 from gammalike.inference.region import Untraceable, outline
 from gammalike.inputs import checks
 from gammalike.numerics.arrays import Array
@@ -32,6 +33,8 @@ class Contour(Table):
         The level, and the rise of -2 ln L on the curve.
     has_other_pieces : bool
         Whether values around another minimum, outside the curve, are allowed too.
+    units : (str, str)
+        The parameters' units, where they are known.
     """
 
     names: tuple[str, str]
@@ -41,6 +44,7 @@ class Contour(Table):
     cl: float
     delta_ts: float
     has_other_pieces: bool = False
+    units: tuple[str, str] = ("", "")
 
     @property
     def points(self) -> Array:
@@ -51,11 +55,15 @@ class Contour(Table):
         """Return one column per parameter."""
         return dict(zip(self.names, (self.x, self.y), strict=True))
 
+    def _units(self) -> dict[str, str]:
+        return dict(zip(self.names, self.units, strict=True))
+
     def _title(self) -> str:
         return f"{percent(self.cl)} joint profile contour (rise {self.delta_ts:.3f})"
 
     def _rows(self) -> Rows:
-        return [(name, between(v.min(), v.max())) for name, v in self.to_dict().items()]
+        columns = zip(self.names, (self.x, self.y), self.units, strict=True)
+        return [(name, between(own.min(), own.max(), unit)) for name, own, unit in columns]
 
 
 def contour(
@@ -117,6 +125,7 @@ def contour(
             cl=chosen.cl,
             delta_ts=delta_ts,
             has_other_pieces=elsewhere is not None,
+            units=(printed_unit(best.objective, name1), printed_unit(best.objective, name2)),
             notes=notes,
         )
 

@@ -15,7 +15,7 @@ from gammalike.fitting.result import Fit
 from gammalike.inference import rows
 from gammalike.inference.monotonic import Monotonic, along, range_between
 from gammalike.inference.one_bin import end_of
-from gammalike.inference.quantities import Question, label_of
+from gammalike.inference.quantities import Question, label_of, printed_unit
 from gammalike.limits import method_called
 from gammalike.limits.method import End, Method
 from gammalike.printing import show
@@ -77,7 +77,7 @@ def interval(
 def _one_interval(fit: Any, name: Name, chosen: Level, rule: Method) -> Interval:
     question = Question.of(as_fit(fit), name, rule)
     found = from_lowest(question.fit, partial(_interval, question, rule, chosen))
-    return replace(found, unit=_unit(question.fit.objective, name))
+    return replace(found, unit=printed_unit(question.fit.objective, name))
 
 
 def upper_limit(
@@ -186,12 +186,7 @@ def _limit(fit: Any, name: Name, chosen: Level, method: Method, side: int) -> Li
     question = Question.of(as_fit(fit), name, method, is_upper_limit=side > 0)
     found = from_lowest(question.fit, partial(_one_end, question, method, chosen, side))
     best = question.fit.values[name] if isinstance(name, str) else None
-    return replace(found, unit=_unit(question.fit.objective, name), best=best)
-
-
-def _unit(objective: Any, name: Name) -> str:
-    """Return a parameter's unit. That of a function is part of its name."""
-    return str(objective.printed_units.get(name, "")) if isinstance(name, str) else ""
+    return replace(found, unit=printed_unit(question.fit.objective, name), best=best)
 
 
 def _intervals(fits: Fits, name: Name, chosen: Level, method: Method) -> Interval:
@@ -205,7 +200,7 @@ def _intervals(fits: Fits, name: Name, chosen: Level, method: Method) -> Interva
     columns, valid, notes = rows.ends(fits, name, method, chosen, (-1, 1), alone)
     return Interval(
         name=label_of(name),
-        unit=_unit(fits.like, name),
+        unit=printed_unit(fits.like, name),
         lower=columns["ends"][0],
         upper=columns["ends"][1],
         best=columns["best"],
@@ -229,7 +224,7 @@ def _limits(fits: Fits, name: Name, chosen: Level, method: Method, side: int) ->
     columns, _, notes = rows.ends(fits, name, method, chosen, (side,), alone)
     return Limit(
         name=label_of(name),
-        unit=_unit(fits.like, name),
+        unit=printed_unit(fits.like, name),
         value=columns["ends"][0],
         side="upper" if side > 0 else "lower",
         cl=chosen.cl,

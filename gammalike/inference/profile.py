@@ -12,7 +12,7 @@ from gammalike.fitting.fit import as_fit
 from gammalike.fitting.likelihood import Likelihood
 from gammalike.fitting.profile import from_lowest
 from gammalike.fitting.result import Fit
-from gammalike.inference.quantities import Quantity
+from gammalike.inference.quantities import Quantity, printed_unit
 from gammalike.inputs import checks
 from gammalike.numerics.arrays import Array
 from gammalike.printing import show
@@ -33,16 +33,22 @@ class Profile(Table):
         Its trial values, and the rise of -2 ln L at each.
     best : float
         Its value at the minimum.
+    unit : str
+        The unit of the values, if it is known.
     """
 
     name: str
     values: Array
     delta_ts: Array
     best: float
+    unit: str = ""
 
     def to_dict(self) -> dict[str, Any]:
         """Return the columns ``values`` and ``delta_ts``."""
         return {"values": self.values, "delta_ts": self.delta_ts}
+
+    def _units(self) -> dict[str, str]:
+        return {"values": self.unit}
 
     def _title(self) -> str:
         return f"Profile likelihood of {self.name} (best {show(self.best)})"
@@ -103,6 +109,7 @@ def profile(
             values=grid,
             delta_ts=likelihood.curve(grid),
             best=likelihood.best,
+            unit=printed_unit(best.objective, name),
             notes=best.caveats,
         )
 

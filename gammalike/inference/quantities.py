@@ -163,6 +163,11 @@ def _refuse_capped(fit: Fit, i: int) -> None:
         )
 
 
+def printed_unit(objective: Objective, name: Any) -> str:
+    """Return a parameter's unit. That of a function is part of its name."""
+    return objective.printed_units.get(name, "") if isinstance(name, str) else ""
+
+
 def _one_number(call: Callable[[Array], Array], x: Array) -> float:
     with surveying(Survey(enabled=True)):  # it may integrate another model than the fit's
         value = call(x)

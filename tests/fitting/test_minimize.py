@@ -38,7 +38,7 @@ def test_no_result_rests_on_the_end_of_a_table(statement, raises):
 
 @pytest.mark.parametrize("raises", [True, False])
 def test_the_end_of_a_table_matters_only_where_it_is_reached(raises):
-    with pytest.raises(ValueError, match=r"edge of the model.*limit index"):
+    with pytest.raises(ValueError, match=r"edge of the model.*bound index"):
         fit_with_a_table_up_to(1.2, raises)
     short, long = (fit_with_a_table_up_to(end, raises) for end in (1.52, 4))
     assert gl.lower_limit(short, "index").value == approx(gl.lower_limit(long, "index").value, 1e-3)
@@ -78,7 +78,7 @@ def test_a_polynomial_that_touches_zero_in_empty_bins(seed):
 
 
 def test_a_cost_without_a_minimum_names_the_parameter():
-    with pytest.raises(gl.FitError, match="fix b"):
+    with pytest.raises(gl.FitError, match="Fix b"):
         gl.fit(lambda a, b: a**2 - b, {"a": 1, "b": 1})
 
 
