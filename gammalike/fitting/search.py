@@ -21,6 +21,7 @@ from gammalike.fitting.objective import Objective
 from gammalike.fitting.projection import projected
 from gammalike.fitting.regularity import DETECTION, are_determined, handicaps, in_doubt
 from gammalike.fitting.scan import FilteredScan, Scan, ranks
+from gammalike.fitting.steps import step_sizes
 from gammalike.numerics.arrays import Array, Mask, moved
 
 LOWER = 1e-3
@@ -182,20 +183,14 @@ class Search:
             return Scan(grid)
         owners = [i for i in group.owners if local.free[i]]
         if self._expected is None or not local.has_rows:
-            x = local.clip(x)[:, None]
-            if not x[owners].any():  # these may be all of the model, as for a spectrum or a wave
-                x = projected(local, x, tolerance=0.1)
-            return FilteredScan(local, x[:, 0], grid, owners)
+            return _filtered(local, x, grid, owners)
         key = tuple(grid), tuple(owners)
         if key not in self._scans:
             expected, truth = self._expected
             amounts = Amounts(expected)
-            truth = amounts.of(truth)
-            if not group.owners:  # with no amplitude to solve for, the truth may show no shape
-                shapes = [j for j in group.shapes if local.free[j]]
-                truth = moved(truth, shapes, x[shapes])
             reference = _about(amounts.objective, list(grid))
-            self._scans[key] = FilteredScan(reference, truth, grid, owners)
+            x = self._base(_as_minimum(reference, amounts.of(truth)), group, local.free)
+            self._scans[key] = _filtered(reference, x[:, 0], grid, owners)
         return self._scans[key]
 
     def _exchanged(self, objective: Objective, best: Minima) -> tuple[Any, Minima]:
@@ -327,6 +322,20 @@ class _Run:
         offsets = (self.found.minima.x.T - probe.generic) / probe.reach
         distance = np.abs(offsets[:, self._shapes]).sum(axis=1)
         return (_TIE + 3 * probe.noise) * np.where(is_own, -1.0, distance / (1 + distance))
+
+
+def _filtered(objective: Objective, x: Array, grid: Grid, owners: list[int]) -> Scan:
+    """Return the scan whose templates are made about a point."""
+    x = objective.clip(x)[:, None]
+    if not x[owners].any():  # these may be all of the model, as for a spectrum or a wave
+        x = projected(objective, x, tolerance=0.1)
+    return FilteredScan(objective, x[:, 0], grid, owners)
+
+
+def _as_minimum(expected: Objective, truth: Array) -> Minima:
+    """Return the truth with its errors, which are infinite for the shapes that it hides."""
+    steps = step_sizes(expected, truth, expected.probe.scales)
+    return Minima(truth[:, None], np.zeros(1), steps[:, None], np.ones(1, bool))
 
 
 def _about(objective: Objective, shapes: list[int]) -> Objective:

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import stats
 
 import gammalike as gl
 from tests.support import crab, crab_like
@@ -102,3 +103,22 @@ def test_line_narrower_than_a_bin_in_a_response():
     sample, ts = fitted(fit, {"amplitude": 0}, 6)
     single = gl.cstat(np.maximum(sample.parts[0].term.data[0], 20), 20).max(axis=1)
     assert np.all(ts > single - 0.01)
+
+
+@pytest.mark.parametrize("deepest", [1, 10])
+def test_a_dip_that_multiplies_the_level(deepest):
+    x = np.linspace(0, 10, 60)
+
+    def dip(x, level, depth, place):
+        return level * (1 - depth * np.exp(-0.5 * ((x - place) / 0.2) ** 2))
+
+    counts = np.round(dip(x, 30, 0.3, 4))
+    cost = gl.CStat(counts, x, dip)
+    limits = {"depth": (0, deepest), "place": (0, 10)}
+    fit = gl.fit(cost, level=30, depth=0.3, place=4, limits=limits)
+    found = gl.toys.null_distribution(fit, {"depth": 0}, n=500, rng=1).ts
+    depths, places = np.linspace(0, 0.99, 100)[:, None, None], np.linspace(0, 10, 301)[:, None]
+    shapes = dip(x, 1, depths, places).reshape(-1, 60)
+    toys = np.random.default_rng(2).poisson(counts.mean(), (500, 60))
+    scanned = 2 * (toys @ np.log(shapes / shapes.mean(axis=1, keepdims=True)).T).max(axis=1)
+    assert stats.ks_2samp(found, scanned).pvalue > 0.01
