@@ -244,11 +244,23 @@ class Run:
         """The factor by which the fit's model changes the spectrum's counts, as by absorption."""
         if self.is_all or self.off is None:
             return np.ones(len(self.centres))
-        seen = self._whole - self._others_at(self.x)
+        seen = self.signal_at(self.x)
         is_plain = np.abs(seen - self._own) <= _ROUNDING * np.abs(self._whole)
         if is_plain[self.used].all():
             return np.ones(len(self.centres))
         return np.divide(seen, self._own, out=np.ones_like(seen), where=self._own != 0)
+
+    @cached_property
+    def before(self) -> tuple[int, ...]:
+        """The free parameters that the `transmission` may have."""
+        if np.all(self.transmission == 1):
+            return ()
+        further = sorted(set(self.setting.whole[1]).difference(self.part[1]))
+        return tuple(i for i in further if self.objective.free[i])
+
+    def signal_at(self, x: Any) -> Array:
+        """Return the counts that the whole model has beyond those of the other components."""
+        return self.counts(self.setting.whole, x) - self._others_at(x)
 
     @cached_property
     def signal(self) -> Array:

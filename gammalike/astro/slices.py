@@ -194,14 +194,13 @@ def efficiency_of(
 
 def _spread_by_model(fit: Fit, cuts: Sequence[Cut]) -> float:
     first, _ = cuts[0]
-    before = sorted(set(first.setting.whole[1]).difference(first.part[1]))
-    if not before or np.all(first.transmission == 1):
+    if not first.before:
         return 0.0
 
     def counts(x: Array) -> float:
         return _total((replace(run, x=x), keep) for run, keep in cuts)
 
-    return spread_of(counts, fit, first.x, before)
+    return spread_of(counts, fit, first.x, first.before)
 
 
 def _spread_by_energy_scale(cuts: Sequence[Cut], measured: Measurement) -> float:

@@ -194,6 +194,25 @@ def test_an_uncertain_factor_before_the_spectrum_is_in_every_number():
     assert found == approx(expected, rel=0.05, abs=0)  # the factor is taken as log-normal
 
 
+def test_a_factor_between_instruments_is_measured_by_all_the_data():
+    def second(energy, amplitude, index, factor):
+        return factor * POWER_LAW(energy, amplitude, index)
+
+    small = gl.Response(OCTAVES.edges, exposure=1e13 / 30)
+    shape = np.array([small.fold(POWER_LAW, 1e-9, 2), OCTAVES.fold(POWER_LAW, 1e-9, 2)])
+    counts = shape * [[1], [1.3]]
+    cost = gl.CStat(counts[0], small, POWER_LAW) + gl.CStat(counts[1], OCTAVES, second)
+    fit = gl.fit(cost, amplitude=1e-9, factor=1, fixed={"index": 2})
+    points = gl.flux_points(fit, [1, 2, 16], POWER_LAW)
+
+    def by_hand(inside, outside, factor):
+        mean = shape * [inside, outside, outside, outside] * [[1], [factor]]
+        return 2 * np.sum(mean - counts * np.log(mean))
+
+    exact = Minuit(by_hand, 1, 1, 1.3).migrad().minos("inside").merrors["inside"]
+    assert points.flux_errp[0] / points.flux[0] == approx(exact.upper, rel=0.01)
+
+
 def test_an_uncertain_energy_scale_is_in_the_limits():
     cost = gl.OnOff(ON, OFF, 0.2, OCTAVES, POWER_LAW, energy_scale=gl.LogNormal(1, 0.15))
     fit = gl.fit(cost, START, fixed={"index": 2.5})

@@ -185,6 +185,47 @@ def test_an_uncertain_component_widens_each_bins_error():
     assert errors == approx(joint.errors["a", "b", "c"] * 15 / 16, rel=0.05, abs=0)
 
 
+@pytest.mark.parametrize("quiet", [0, 1e-11])
+def test_a_steady_component_takes_up_no_flare(quiet):
+    def both(energy, amplitude, index, halo):
+        return PL(energy, amplitude, index) + halo * 1e-12 * energy**-2.8
+
+    edges = np.geomspace(0.2, 20, 17)
+    amplitudes = np.array([quiet, quiet, 1e-10, quiet])
+    spectra = []
+    for amplitude, threshold in zip(amplitudes, [0.2, 0.2, 1, 0.2], strict=True):
+        response = gl.Response(edges, 3e13 * np.clip((edges[:-1] / threshold) ** 3, 0, 1))
+        n_on = response.fold(both, amplitude, 2, 20) + 20
+        spectra.append(gl.Spectrum(n_on, response, n_off=np.full(16, 100), alpha=0.2))
+    fit = gl.fit(sum(s.cost(both) for s in spectra), START, halo=20)
+    assert fit.values["halo"] < 18
+    curve = gl.light_curve(spectra, fit, (0.2, 20), model=PL).light_curve
+    assert curve.flux == approx(amplitudes * (1 / 0.2 - 1 / 20), abs=1e-13)
+
+
+@pytest.mark.parametrize(("keyword", "tolerance"), [("efficiency", 1e-3), ("energy_scale", 0.05)])
+def test_the_nuisance_of_a_season_absorbs_no_change(keyword, tolerance):
+    n_on = np.array([1400, 1400, 1700, 1700])
+    spectra, _ = one_channel_runs(n_on, keyword, gl.Normal)
+    seasons = [gl.Normal(1, 0.03, name=name) for name in ("first", "second")]
+    costs = [s.cost(falling, **{keyword: seasons[k // 2]}) for k, s in enumerate(spectra)]
+    fit = gl.fit(sum(costs), flux=1e-10)
+    found = gl.light_curve(spectra, fit, (1, 2))
+    assert found.light_curve.flux == approx((n_on - 400) / 1e13, rel=1e-6, abs=0)
+    assert found.ts == approx(fit.fval, rel=tolerance)  # free fluxes fit exactly
+
+
+def test_nuisances_of_crossed_groups_are_refused():
+    spectra, _ = one_channel_runs([1400] * 4, "efficiency", gl.Normal)
+    scales = [gl.Normal(1, 0.03, name=name) for name in ("first", "second")]
+    costs = [
+        s.cost(falling, efficiency=gl.Normal(1, 0.1, name=f"k{k}"), energy_scale=scales[k // 2])
+        for k, s in enumerate(spectra)
+    ]
+    with pytest.raises(ValueError, match="different groups"):
+        gl.light_curve(spectra, gl.fit(sum(costs), flux=1e-10), (1, 2))
+
+
 def test_a_spectrum_behind_absorption():
     def absorbed(energy, amplitude, index):
         return PL(energy, amplitude, index) * np.exp(-energy / 5)

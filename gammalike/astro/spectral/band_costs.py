@@ -40,7 +40,8 @@ class BandCosts:
     Attributes
     ----------
     others : list of int
-        The free parameters of the other components.
+        The free parameters of the other components, and of any factors before the spectrum in
+        which the runs differ, since those are measured by the other runs.
     """
 
     def __init__(self, fit: Fit, bands: list[Band], terms: list[Placed], runs: list[Run]) -> None:
@@ -48,7 +49,9 @@ class BandCosts:
         self.bands = bands
         self._terms = terms
         self._runs = runs
-        self.others = sorted({i for run in runs for i in others_of(fit, run)})
+        befores = {run.before for run in runs}
+        self._before = set().union(*befores) if len(befores) > 1 else set()
+        self.others = sorted(self._before.union(*(others_of(fit, run) for run in runs)))
 
     @cached_property
     def channels(self) -> list[list[Counts]]:
@@ -99,7 +102,7 @@ class BandCosts:
     def _with_outside(self, band: Band, factors: Sequence[str]) -> list[Any]:
         """Return the band's costs, those of the channels outside, and terms that bear on them."""
         costs = [term for term, at in self._terms if not set(at).isdisjoint(self._free)]
-        for channels, cuts in band.channels(self.fit, factors):
+        for channels, cuts in band.channels(self.fit, factors, of_model=not self._before):
             costs += self._inside(channels, cuts, f"log factor {len(costs)}")
         inside = dict(band.parts)
         for run in self._runs:
@@ -113,17 +116,32 @@ class BandCosts:
         factor = channels.options["efficiency"]
         certain = channels.uncertain_by(None, cuts[0][0])
 
-        def rest(*values: Any) -> Array:
-            x = list(self.fit.point.x)
-            for i, value in zip(self.others, values, strict=True):
-                x[i] = value
+        def rest(values: dict[int, Any]) -> Array:
+            x = _with(self.fit.point.x, values)
             return side_by_side([run.rest_at(x)[..., keep] for run, keep in cuts])
+
+        def passed(values: dict[int, Any]) -> Array:
+            return side_by_side([_passed(run, values)[..., keep] for run, keep in cuts])
 
         def model(signal: Array, *values: Any) -> Array:
             norm, log_factor, *others = values
-            return np.asarray(norm * np.exp(log_factor) * signal + rest(*others))
+            given = dict(zip(self.others, others, strict=True))
+            seen = signal * passed(given) if self._before else signal
+            return np.asarray(norm * np.exp(log_factor) * seen + rest(given))
 
         if not isinstance(factor, Measurement):
             return [certain.cost_of(lambda signal, *x: model(signal, x[0], 0, *x[1:]), names)]
         constraint = NormalConstraint(label, 0.0, relative_error(factor))
         return [certain.cost_of(model, [label, *names]), constraint]
+
+
+def _passed(run: Run, values: dict[int, Any]) -> Array:
+    """Return the factor on a run's signal, if what is before the spectrum has other values."""
+    if not run.before:
+        return np.ones(len(run.signal))
+    signal = run.signal_at(_with(run.x, {i: values[i] for i in run.before}))
+    return np.asarray(np.where(run.signal != 0, signal / run.signal, 1.0))
+
+
+def _with(x: Array, values: dict[int, Any]) -> list[Any]:
+    return [values.get(i, value) for i, value in enumerate(x)]

@@ -100,7 +100,9 @@ class Band:
         has_counts = sum(signal.sum() for signal in self.signals) > 0
         return not (has_counts and np.all(np.abs(self.local_indices()) < _STEEPEST))
 
-    def channels(self, fit: Fit, factors: Sequence[str]) -> list[tuple[Channels, list[Cut]]]:
+    def channels(
+        self, fit: Fit, factors: Sequence[str], of_model: bool = True
+    ) -> list[tuple[Channels, list[Cut]]]:
         """Return the channels of runs that are alike, with the errors of some of their factors."""
         alike: dict[Hashable, list[int]] = {}
         for k, (run, _) in enumerate(self.parts):
@@ -113,7 +115,7 @@ class Band:
             run, _ = cuts[0]
             options = {"min_off": self._min_off(run)} if isinstance(run.cost, Profiled) else {}
             channels = Channels.of(cuts, [self.signals[k] for k in members], **options)
-            efficiency = efficiency_of(fit, cuts, factors, f"factor {number}")
+            efficiency = efficiency_of(fit, cuts, factors, f"factor {number}", of_model)
             found.append((channels.uncertain_by(efficiency, run), cuts))
         return found
 

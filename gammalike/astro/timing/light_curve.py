@@ -14,6 +14,7 @@ from gammalike.astro.runs import FACTORS, is_run, terms_of
 from gammalike.astro.slices import (
     NORM,
     Channels,
+    Cut,
     Fitted,
     constraints_of,
     efficiency_of,
@@ -25,6 +26,7 @@ from gammalike.astro.slices import (
 from gammalike.astro.spectrum import Spectrum, within
 from gammalike.astro.timing.constancy import has_enough_counts, toys_of, varying
 from gammalike.astro.timing.shape import Shape, shape_of
+from gammalike.astro.timing.steady import steady_fit
 from gammalike.astro.timing.time_bins import TimeBin, label, time_bins
 from gammalike.astro.timing.variability import (
     DETECTED_SIGMA,
@@ -48,6 +50,7 @@ from gammalike.inputs.model import Function
 from gammalike.limits import default_method
 from gammalike.numerics.arrays import Array
 from gammalike.results import two_sided
+from gammalike.stats.measurements import Measurement
 from gammalike.stats.significance import level, ts_to_p
 from gammalike.toys.runs import toy_count
 
@@ -77,8 +80,8 @@ def light_curve(
 
     The fit's ``efficiency``, ``energy_scale`` and ``background_scale`` apply. If its runs differ in
     them, each spectrum must hold the data of one run. An uncertain background, the other components
-    and a bin's own nuisances are profiled in every number and in the test. A shared efficiency or
-    energy scale is profiled in the limits alone, since it moves all bins together.
+    and the nuisances of some bins are profiled in every number and in the test. An efficiency or
+    energy scale that all bins share is profiled in the limits alone, since it moves them together.
 
     Parameters
     ----------
@@ -126,10 +129,15 @@ def light_curve(
     notes = list(fit.caveats)
     times, time_unit, time_notes = _times(time, spectra)
     with np.errstate(all="ignore"):
-        shape = shape_of(fit, model, ends)
+        shape = shape_of(fit, model, ends, fit.point.x)
         notes += shape.notes
         bins = _bins_with_data(spectra, ~np.isnan(times), fit, shape, ends, notes)
-        slices = _Slices(fit, list(bins.values()), shape)
+        slices = for_test = _Slices(fit, list(bins.values()), shape, fit)
+        if steady := steady_fit(fit, shape):
+            x, with_errors = steady
+            shape = shape_of(fit, model, ends, x)
+            bins = _bins_with_data(spectra, ~np.isnan(times), fit, shape, ends, [])
+            slices = _Slices(fit, list(bins.values()), shape, with_errors)
         notes += slices.notes
         if model is not None and not any(is_run(cost) for cost, _ in terms_of(fit.objective)):
             notes.append("the fit has no counts spectrum, so model is taken for all of the signal")
@@ -140,9 +148,9 @@ def light_curve(
             flux_unit="1 / (cm2 s)",
             time_unit=time_unit,
             notes=(*notes, *time_notes),
-            **_points(slices, shape.flux, cl),
+            **_points(slices, cl),
         )
-        return _tested(slices, shape.flux, curve, n, rng)
+        return _tested(for_test, curve, n, rng)
 
 
 class _Slices:
@@ -150,17 +158,20 @@ class _Slices:
 
     Attributes
     ----------
+    unit : float
+        The flux at a norm of 1.
     rest_error : float
         The relative error of the other components' counts, as the other bins measure them.
     """
 
-    def __init__(self, fit: Fit, bins: list[TimeBin], shape: Shape) -> None:
+    def __init__(self, fit: Fit, bins: list[TimeBin], shape: Shape, of_rest: Fit) -> None:
+        self.unit = shape.flux
         self._fit = fit
         self._bins = bins
         self._shape = shape
         self._constraints = constraints_of(fit)
         self.limits = limits_of(fit)
-        self.rest_error = self._rest_error()
+        self.rest_error = self._rest_error(of_rest)
         self.unmerged = self._channels(is_for_limits=False)
         self.channels = [channels.merged() for channels in self.unmerged]
 
@@ -196,14 +207,38 @@ class _Slices:
 
     def _channels(self, is_for_limits: bool) -> list[Channels]:
         found = []
-        for k, (run, own) in enumerate(self._bins):
+        efficiencies = self._all_factors() if is_for_limits else self._own_factors()
+        for (run, _), efficiency in zip(self._bins, efficiencies, strict=True):
             cuts = [(run, run.used)]
             options = {"min_off": run.cost.min_off} if isinstance(run.cost, Profiled) else {}
             channels = Channels.of(cuts, [self._shape.counts(run)], **options)
-            factors = FACTORS if is_for_limits else own
-            efficiency = efficiency_of(self._fit, cuts, factors, f"factor {k}", is_for_limits)
             found.append(channels.uncertain_by(efficiency, run))
         return found
+
+    def _all_factors(self) -> list[Measurement | None]:
+        """Return each bin's uncertain factor on the signal."""
+        cuts = [(run, run.used) for run, _ in self._bins]
+        return [efficiency_of(self._fit, [c], FACTORS, f"factor {k}") for k, c in enumerate(cuts)]
+
+    def _own_factors(self) -> list[Measurement | None]:
+        """Return that without what all bins share. Bins of the same nuisances have the same."""
+        keys = [
+            tuple((name, run.setting.measured[name]) for name in own if name != "background_scale")
+            for run, own in self._bins
+        ]
+        groups: dict[Any, list[Cut]] = {}
+        for key, (run, _) in zip(keys, self._bins, strict=True):
+            groups.setdefault(key, []).append((run, run.used))
+        if len(set().union(*groups)) < sum(map(len, groups)):
+            raise ValueError(
+                "efficiency and energy_scale are shared by different groups of time bins; give "
+                "each group both of its own, or fix one"
+            )
+        factors = {
+            key: efficiency_of(self._fit, cuts, dict(key), f"factor {k}", of_model=False)
+            for k, (key, cuts) in enumerate(groups.items())
+        }
+        return [factors[key] for key in keys]
 
     def _data(self, channels: Sequence[Channels]) -> list[Any]:
         size = max(len(own.signal) for own in channels)
@@ -215,7 +250,7 @@ class _Slices:
         rest = [NormalConstraint(_REST, 1.0, self.rest_error)] if self.rest_error else []
         return with_constraints([*costs, *rest], self._constraints)
 
-    def _rest_error(self) -> float:
+    def _rest_error(self, fit: Fit) -> float:
         runs = list({run.setting.key: run for run, _ in self._bins}.values())
         others = sorted({i for run in runs for i in others_of(self._fit, run)})
 
@@ -226,15 +261,16 @@ class _Slices:
             return 0.0
         # A bin's own data are in the fit's error already, and must not count twice.
         size = len(self._bins)
-        return float(spread_of(counts, self._fit, runs[0].x, others) * np.sqrt(size / (size - 1)))
+        return float(spread_of(counts, fit, runs[0].x, others) * np.sqrt(size / (size - 1)))
 
 
 def _beside(channels: Channels, signal: Array, norm: Any, rest: Any) -> Array:
     return np.asarray((norm * signal + rest * channels.rest) / channels.efficiency)
 
 
-def _points(slices: _Slices, unit: float, cl: float) -> dict[str, Any]:
+def _points(slices: _Slices, cl: float) -> dict[str, Any]:
     """Return the columns of the light curve."""
+    unit = slices.unit
     fitted = for_limits = Fitted.of(slices.costs(slices.channels), _START, limits=slices.limits)
     if channels := slices.for_limits:
         for_limits = Fitted.of(slices.costs(channels), _START, limits=slices.limits)
@@ -255,9 +291,9 @@ def _ends(fits: Fits) -> Any:
     return found.best, found.lower, found.upper
 
 
-def _tested(slices: _Slices, unit: float, curve: LightCurve, n: int, rng: Seed) -> Variability:
+def _tested(slices: _Slices, curve: LightCurve, n: int, rng: Seed) -> Variability:
     """Return the light curve with the test of a constant flux."""
-    notes = list(curve.notes)
+    notes, unit = list(curve.notes), slices.unit
     constant = _constant(slices.total(slices.channels), slices.limits)
     # The test needs every bin, but the mean flux would be biased by bins without OFF counts.
     pooled = slices.total(slices.unmerged)

@@ -38,8 +38,8 @@ class Shape(NamedTuple):
         return ["the source is too faint to show its shape; index 2 is assumed"] * self.is_assumed
 
 
-def shape_of(fit: Fit, model: Function | None, ends: Array) -> Shape:
-    """Return a model as fitted, by default the cost's own, with its flux between two energies."""
+def shape_of(fit: Fit, model: Function | None, ends: Array, x: Array) -> Shape:
+    """Return a model at ``x``, by default the cost's own, with its flux between two energies."""
     part = _part(fit, model)
     function, positions = part
 
@@ -49,7 +49,6 @@ def shape_of(fit: Fit, model: Function | None, ends: Array) -> Shape:
         except IntegrationError:
             return np.inf
 
-    x = fit.point.x
     if integral(x) == 0:  # without a signal there is still the shape that was assumed
         is_off = [i for i in positions if x[i] == fit.objective.roles[i].off]
         x = moved(x, is_off, fit.generic.x[is_off])

@@ -22,7 +22,7 @@ _KNOWN_ALPHA = 1e-6  # OFF counts at this alpha give a background that is as goo
 
 
 class TimeBin(NamedTuple):
-    """A run, and those of its `FACTORS` whose measurement no other time bin has."""
+    """A run, and those of its `FACTORS` whose measurement not all time bins share."""
 
     run: Run
     own: list[str]
@@ -59,8 +59,8 @@ def time_bins(
     bins = {}
     for (k, spectrum), (fitted, setting) in zip(spectra.items(), chosen, strict=True):
         spectrum.response.as_flux(part[0])  # refuses an exposure that the model does not suit
-        # A fit of a constant source has pulled a bin's own nuisances, to absorb any variation.
-        own = {name: float(m.value) for name, m in setting.measured.items() if uses[m] == 1}
+        # A fit of a constant source has pulled these, to absorb any variation.
+        own = {key: float(m.value) for key, m in setting.measured.items() if uses[m] < len(chosen)}
         setting = replace(setting, values=setting.values | own)
         good = channels[k] & ~_left_out(spectrum, fitted, span)
         if not good.any():
