@@ -76,6 +76,17 @@ def test_fluxes_have_their_units():
     assert f"(43 +- 4) x 1e-12 {FLUX}" in str(spectrum(partial(PL, unit=1e-12), amplitude=10))
 
 
+def test_off_counts_with_a_model_take_no_unit_away():
+    def background(energy, rate):
+        return rate / energy**2
+
+    edges = [1, 2, 4, 8]
+    on = gl.CStat([40, 15, 6], gl.Response(edges, 1e12), PL, background=background)
+    off = gl.CStat([9, 4, 2], gl.Response(edges, 1), background)
+    fit = gl.fit(on + off, amplitude=1e-11, index=2, rate=10)
+    assert "/ (cm2 s)" in str(gl.integral_flux(fit, 1))
+
+
 def test_no_unit_is_made_up():
     assert "cm2" not in str(spectrum(exposure=1, amplitude=100))
     assert "cm2" not in str(spectrum(lambda e, amplitude, index: amplitude * e**-index))

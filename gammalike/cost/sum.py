@@ -87,7 +87,10 @@ class Sum(Frozen, Additive):
     @property
     def is_flux(self) -> bool | None:
         """Whether the models are differential fluxes, as far as any term tells."""
-        told = {term.is_flux for term in self._terms if isinstance(term, Cost)} - {None}
+        costs = [term for term in self._terms if isinstance(term, Cost)]
+        backgrounds = {name for cost in costs for name in cost.background_parameters}
+        sources = [c for c in costs if not (backgrounds and backgrounds.issuperset(c.parameters))]
+        told = {cost.is_flux for cost in sources} - {None}
         return all(told) if told else None
 
     def known_units(self, energy_unit: str) -> dict[str, str]:

@@ -142,7 +142,8 @@ class Bank:
         if coarse := [j for j, axis in axes.items() if not axis.is_resolved]:
             raise ValueError(
                 f"{self.objective.named(coarse)} has too many minima between its limits to be "
-                "searched; narrow them, or start at the right one and pass search=False"
+                "searched; narrow them, count a phase from a time within the data, or start at the "
+                "right one and pass search=False"
             )
         if not axes:
             return [listed] if listed else []

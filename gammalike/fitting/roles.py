@@ -20,6 +20,8 @@ from gammalike.fitting.probing import form_of, plain_step, remembering
 from gammalike.numerics.arrays import Args, Array, moved
 
 _ROUNDING = 1e-10
+_INTEGRATION = 1e-6  # the relative error of a total
+_UNEVEN = 0.01  # of the counts that move, which a density at the bins' centres may lose
 _LEAST_UNREACHED = 0.1  # of the data; a smooth minimum is level over far less
 _FAR = 1e6  # times its size, at which a declared signal has vanished if it does so at infinity
 
@@ -44,7 +46,7 @@ class Role:
     adds_counts : bool
         Whether its component adds expected counts to some bins, and takes them from none.
     is_share : bool
-        Whether it is a component's share of a fixed number of events, or grows with that share.
+        Whether it is a component's share of a given number of events, or grows with that share.
     declared : bool or None
         Whether ``signal=`` names it; None if that was not given.
     """
@@ -190,7 +192,9 @@ class Roles:
             is_alone=_is_nothing(counts_left, counts) if counts.size else is_all,
             adds_counts=bool(counts.size and added.min() >= -PROPORTIONAL * added.max()),
         )
-        return role if role.adds_counts else replace(role, is_share=self._is_share(i, role))
+        if role.adds_counts or not _have_one_total(counts, counts_left):
+            return role
+        return replace(role, is_share=self._is_share(i, role))
 
     def _other(self, i: int, role: Role) -> Role:
         """Return the role of what is no amplitude, but may switch others off all the same."""
@@ -222,7 +226,7 @@ class Roles:
         return bool(left <= slack and left < change)
 
     def _is_share(self, i: int, role: Role) -> bool:
-        """Whether an amplitude moves some of a fixed number of events into its component.
+        """Whether an amplitude that leaves the number of events alone moves some to its component.
 
         Unless the user treats it as a signal, it must take evenly from a range that the component
         does not reach. That tells it from a slope.
@@ -231,10 +235,10 @@ class Roles:
         assert role.amount is not None
         is_signal = role.declared or objective.lower[i] == role.off == 0
         for piece in objective.pieces_with(i):
-            here = _shares_of(piece, x)
+            here = _spread(piece, x)
             if here is None:
                 continue
-            rest = _shares_of(piece, objective.clip(moved(x, i, role.faint)))
+            rest = _spread(piece, objective.clip(moved(x, i, role.faint)))
             if rest is None or not np.any(rest > 0):
                 continue
             change = np.sign(role.amount.of(x[i])) * (here[rest > 0] / rest[rest > 0] - 1)
@@ -250,7 +254,8 @@ class Roles:
         unmeasured = set(objective.free_positions).difference(
             objective.measurements(), self._of_backgrounds
         )
-        return role.adds_counts and unmeasured <= {i, *role.shapes}
+        is_source = role.adds_counts or (role.is_alone and bool(objective.is_flux))
+        return is_source and unmeasured <= {i, *role.shapes}
 
     def _neighbours(self, i: int) -> list[int]:
         """Return the other free parameters of the models that occur only together with this one."""
@@ -307,8 +312,14 @@ def _first_of(views: list[Any], args: Args) -> Array | None:
     return None
 
 
-def _shares_of(piece: Piece, x: Array) -> Array | None:
-    return None if piece.cost is None else tried(piece.cost.shares, x[piece.at].tolist(), None)
+def _spread(piece: Piece, x: Array) -> Any:
+    return tried(piece.spread, x[piece.at].tolist())
+
+
+def _have_one_total(counts: Array, others: Array) -> bool:
+    """Whether two sets of counts add up to the same, as far as bins and integrals can tell."""
+    slack = _UNEVEN * np.abs(counts - others).sum() + _INTEGRATION * np.abs(counts).sum()
+    return bool(abs(counts.sum() - others.sum()) <= slack)
 
 
 def _is_nothing(rest: Array, whole: Array) -> bool:

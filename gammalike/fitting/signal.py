@@ -166,14 +166,15 @@ class Signal:
 
     @cached_property
     def _shared_out(self) -> list[Part]:
-        """The parts with a fixed number of events, of which the signal has a share."""
+        """The parts of whose events the signal has a share."""
         parts = self._parts if self._role.is_share else []
         return [part for part in parts if _shares_in(part, self.x[:, :1]) is not None]
 
     def _counts_of_share(self, part: Part, x: Array) -> Array:
         """Return -N ln(1 - share): the Poisson signal that is as likely to give no event."""
         law, (counts, *_) = part.term.law, part.term.data
-        number = counts.sum(axis=-1) if isinstance(law, Coupled) else counts[..., -1]
+        number: Any = counts.sum(axis=-1) if isinstance(law, Coupled) else counts[..., -1]
+        number = self._counts_in(part, self.x) if law.counts_events else number
         shares: Any = partial(_shares_in, part)
         rest = self._without(shares, x)
         left = np.where(rest > 0, shares(x) / rest, 1.0).min(axis=-1)
@@ -213,13 +214,15 @@ class Signal:
 
 
 def _shares_in(part: Part, x: Array) -> Array | None:
-    """Return the normalised model across the data in each row, if their number is fixed."""
-    law, cost = part.term.law, part.piece and part.piece.cost
-    if isinstance(law, Coupled) and not law.counts_events:
+    """Return how each row's model spreads its events across the data, if there are any."""
+    law = part.term.law
+    if law.counts_events:
+        return np.asarray(part.predict(x[part.at])[-1])
+    if isinstance(law, Coupled):
         return np.asarray(law.means(part.term.data, part.predict(x[part.at]))[0])
-    if not isinstance(law, EventLaw) or not cost:
+    if not isinstance(law, EventLaw) or not part.piece:
         return None
-    rows = [cost.shares(row) for row in x[part.at].T.tolist()]
+    rows = [part.piece.spread(row) for row in x[part.at].T.tolist()]
     return None if rows[0] is None else np.array(rows)
 
 

@@ -21,6 +21,9 @@ _SAMPLE = 64  # events at which an interpolation is checked, a budget
 _TOLERANCE = 1e-3  # of the summed logarithms of all events' integrals
 _MOST_CLASSES = 48  # a budget; over three decades, each is 15 % wide
 
+_Interpolation = tuple[Array, Array, Array]
+"""Points, the matrix from values there to coefficients, and the polynomials at the events."""
+
 
 class Conditions:
     """What is given of some events, shaped (quantities, events), and their joint density."""
@@ -48,16 +51,25 @@ class Conditions:
 
     def integrals(self, args: Args) -> Array:
         """Return the integral for each event, with a row for each row of the parameters."""
-        tolerance = _TOLERANCE / len(self._members)
-        for points, to_coefficients, polynomials in self._interpolations:
-            with np.errstate(all="ignore"):
-                logs = np.log(self._integrals_at(points, args))
-                coefficients = logs[..., :-_SAMPLE] @ to_coefficients
-                interpolated = coefficients @ polynomials
-                misses = interpolated[..., self._sample] - logs[..., -_SAMPLE:]
-            if np.abs(misses).max() < tolerance:
-                return np.asarray(np.exp(interpolated))
-        return self._integrals_at(self._distinct, args)[..., self._members]
+        return self._integrals_by(self._interpolations, args)
+
+    @np.errstate(all="ignore")
+    def _integrals_by(self, interpolations: list[_Interpolation], args: Args) -> Array:
+        """Try the first interpolation, and the others for the rows that it misses."""
+        if not interpolations:
+            return self._integrals_at(self._distinct, args)[..., self._members]
+        (points, to_coefficients, polynomials), *finer = interpolations
+        logs = np.log(self._integrals_at(points, args))
+        interpolated = logs[..., :-_SAMPLE] @ to_coefficients @ polynomials
+        misses = np.abs(interpolated[..., self._sample] - logs[..., -_SAMPLE:]).max(axis=-1)
+        is_missed = ~(misses < _TOLERANCE / len(self._members))
+        if is_missed.all():
+            return self._integrals_by(finer, args)
+        found = np.exp(interpolated)
+        if is_missed.any():
+            missed = [a[is_missed] if np.ndim(a) else a for a in args]
+            found[is_missed] = self._integrals_by(finer, missed)
+        return np.asarray(found)
 
     def _integrals_at(self, given: Array, args: Args) -> Array:
         """Integrate with a row for each pair of parameters and given values."""
@@ -88,7 +100,7 @@ class Conditions:
         return np.argsort(self.given[0])[ranks]
 
     @cached_property
-    def _interpolations(self) -> list[tuple[Array, Array, Array]]:
+    def _interpolations(self) -> list[_Interpolation]:
         found: list[Any] = []
         (first, *others), distinct = self.given, self._distinct.shape[1]
         low, high = first.min(), first.max()

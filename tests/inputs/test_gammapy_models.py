@@ -97,6 +97,16 @@ def test_later_changes_of_the_object_reach_only_new_costs():
     assert (near + far)(2.0, 1e-11) == pytest.approx(before + far(2.0, 1e-11))
 
 
+def test_the_limit_on_a_flux_is_positive_after_a_deficit():
+    def limit(model):
+        cost = gl.Chi2(gl.Response([1, 2, 4, 8], 1e13), [-30, -10, -5], [10, 5, 3], model)
+        return gl.upper_limit(gl.fit(cost, amplitude=1e-12, fixed={"index": 2}), "amplitude").value
+
+    assert limit(models.PowerLawSpectralModel()) / limit(gl.spectra.power_law) == pytest.approx(
+        1, 1e-3
+    )
+
+
 def test_one_object_is_one_model():
     model = models.PowerLawSpectralModel() * absorption()
     total = pickle.loads(pickle.dumps(on_off(model) + on_off(model)))

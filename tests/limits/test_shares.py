@@ -53,6 +53,34 @@ def test_toys_get_the_same_limits(name):
     assert found.coverage == approx([1, 1 - 0.96**TOTAL], abs=0.01)
 
 
+def with_total(x, f, total):
+    return total * density(x, f)
+
+
+EXTENDED = {
+    "binned": lambda x: gl.CStat(np.histogram(x, EDGES)[0], EDGES[1:] - 0.1, with_total),
+    "unbinned": lambda x: theirs.ExtendedUnbinnedNLL(
+        x, lambda x, f, total: (total, total * density(x, f))
+    ),
+    "ours": lambda x: gl.Unbinned(x, with_total, (0, 2)),
+}
+
+
+@pytest.mark.parametrize("k", [0, 1, 5, 30])
+@pytest.mark.parametrize("name", EXTENDED)
+def test_a_free_total_changes_no_limit(name, k):
+    events = np.r_[np.linspace(0.01, 0.99, TOTAL - k), np.linspace(1.01, 1.99, k)]
+    options = {"limits": {"f": (0, 1)}, "domain": (0, 2) if name == "unbinned" else None}
+    fit = gl.fit(EXTENDED[name](events), f=0.1, total=50, **options)
+    exact = stats.beta(k + 1, TOTAL - k).ppf(0.95)
+    assert gl.upper_limit(fit, "f").value == approx(exact, rel=0.02)
+
+
+def test_the_depth_of_a_dip_is_no_share():
+    cost = gl.CStat([50, 50, 40, 50], [0, 0, 1, 0], lambda x, level, f: level * (1 - f * x))
+    assert "f" not in gl.fit(cost, level=50, f=0.1, limits={"f": (0, 1)}).signals
+
+
 def test_a_share_may_be_all():
     assert gl.interval(fitted("binned", TOTAL), "f").upper == 1
 
