@@ -33,6 +33,7 @@ SHORT_AXIS = 24
 _CELLS = 4096  # into which a longer list of events is merged, while it is searched
 _CELLS_PER_RADIAN = 4  # that an axis needs, or else the events stay as they are
 _GRID_WORK = 3e6  # in bins, for the grid of several parameters
+_PAIR_WORK = 3e7  # likewise, if there would otherwise be none; templates are kept up to that
 _WIDEST = 2.0  # radians between the points of such a grid
 _FEWEST_POINTS = 5  # along each of its axes
 _NUMBERS = 2**20  # in the shapes of one call
@@ -150,8 +151,10 @@ class Bank:
         longest_first = sorted(axes, key=lambda j: -axes[j].length)
         work = sum(part.work for part in self.objective.parts_with(shapes))
         most = _GRID_WORK / work / np.prod([len(values) for values in listed.values()])
-        for size in range(len(axes), 1, -1):
-            grid = self._joint_grid({j: axes[j] for j in longest_first[:size]}, most)
+        tries = [(size, most) for size in range(len(axes), 1, -1)]
+        # One axis at a time cannot find a source in a map, so a pair is worth more work.
+        for size, points in tries + [(2, _PAIR_WORK / _GRID_WORK * most)] * bool(tries):
+            grid = self._joint_grid({j: axes[j] for j in longest_first[:size]}, points)
             if grid is not None:
                 apart = [j for j in longest_first if j not in grid or _is_cut(axes[j], grid[j])]
                 return [listed | grid, *({j: axes[j].grid()} for j in apart)]

@@ -77,6 +77,7 @@ def _linear(
             break
         louder = np.where(effects > _ROUNDING, 1 / effects, _LOUDER)
         sizes = np.where(is_faint, louder * sizes, sizes)
+    is_lost |= effects < _ROUNDING / _VISIBLE  # its shape would be that of the rounding
     per_unit = np.where(is_lost, 0.0, 1 / (ends - base))[..., None]
     components = {k: _seen(p) * per_unit for k, p in enumerate(prediction) if p.ndim > 1}
     if components and isinstance(part.term.law, EventLaw):

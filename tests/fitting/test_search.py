@@ -130,3 +130,16 @@ def test_a_narrow_dip_between_events_cannot_go_negative():
     start = {"signal": -1e-4, "background": 100}
     fit = gl.fit(cost, start, fixed={"mean": 0.5, "width": 1e-4})
     assert peak(0.5, *fit.values) == approx(0, abs=0.1)
+
+
+@pytest.mark.parametrize("pixels", [40, pytest.param(100, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("origin", [0, 83])
+def test_a_source_is_found_in_a_map_without_bounds(pixels, origin):
+    def source(at, level, height, x, y, width):
+        return level + height * np.exp(-0.5 * ((at[0] - x) ** 2 + (at[1] - y) ** 2) / width**2)
+
+    at = origin + 0.05 * np.mgrid[:pixels, :pixels].reshape(2, -1)
+    truth = 3, 6, origin + 1.5, origin + 0.4, 0.08
+    cost = gl.CStat(np.random.default_rng(0).poisson(source(at, *truth)), at, source)
+    start = {"level": 3, "height": 1, "x": origin + 0.5, "y": origin + 1.5, "width": 0.1}
+    assert gl.fit(cost, start, limits={"height": (0, None)}).fval < cost(*truth)
