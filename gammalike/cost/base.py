@@ -260,6 +260,12 @@ class Cost(Additive):
         other._constrain({name: measurements[name] for name in self._measurements})
         return other
 
+    def renamed(self, old: str, new: str) -> Self:
+        """Return a copy in which a parameter of the model has another name."""
+        other = copy.copy(self)
+        other._parameters = {new if key == old else key: ends for key, ends in self.limits.items()}
+        return other
+
     def _constrain(self, measurements: Mapping[str, Measurement]) -> None:
         self._measurements = dict(measurements)
         self._constraints = self._constraint_terms()

@@ -197,7 +197,8 @@ def test_a_steady_component_takes_up_no_flare(quiet):
         response = gl.Response(edges, 3e13 * np.clip((edges[:-1] / threshold) ** 3, 0, 1))
         n_on = response.fold(both, amplitude, 2, 20) + 20
         spectra.append(gl.Spectrum(n_on, response, n_off=np.full(16, 100), alpha=0.2))
-    fit = gl.fit(sum(s.cost(both) for s in spectra), START, halo=20)
+    efficiency = gl.Normal(1, 0.01)
+    fit = gl.fit(sum(s.cost(both, efficiency=efficiency) for s in spectra), START, halo=20)
     assert fit.values["halo"] < 18
     curve = gl.light_curve(spectra, fit, (0.2, 20), model=PL).light_curve
     assert curve.flux == approx(amplitudes * (1 / 0.2 - 1 / 20), abs=1e-13)

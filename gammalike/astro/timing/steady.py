@@ -14,7 +14,6 @@ import numpy as np
 from gammalike.astro.runs import Run, Setting, is_run, terms_of
 from gammalike.astro.slices import limits_of, others_of
 from gammalike.astro.timing.shape import Shape
-from gammalike.cost._iminuit import with_parameters
 from gammalike.cost.counts import Counts
 from gammalike.cost.sum import Sum
 from gammalike.fitting.fit import fit as minimum
@@ -37,7 +36,7 @@ def steady_fit(fit: Fit, shape: Shape) -> tuple[Array, Fit] | None:
         return None
     (i,) = {i for run in runs.values() for i in run.off or {}}
     own = {k: f"{names[i]} in run {k}" for k in runs}
-    costs = [_renamed(c, names[i], own[k]) if k in own else c for k, (c, _) in enumerate(terms)]
+    costs = [c.renamed(names[i], own[k]) if k in own else c for k, (c, _) in enumerate(terms)]
     total = Sum(*costs)
 
     # Bounds at 0 would make empty runs lower the others, and a factor before the spectrum is idle.
@@ -66,10 +65,6 @@ def steady_fit(fit: Fit, shape: Shape) -> tuple[Array, Fit] | None:
 
 def _is_flat(fit: Fit) -> bool:
     return any(note.endswith(FLAT) for note in fit.notes)
-
-
-def _renamed(cost: Any, old: str, new: str) -> Any:
-    return with_parameters(cost, {new if n == old else n: ends for n, ends in cost.limits.items()})
 
 
 def _among(values: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
