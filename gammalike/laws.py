@@ -37,7 +37,7 @@ class Law(ABC):
     counts_off : bool
         Whether the second part counts the background alone.
     follows_chi2 : bool
-        Whether each bin's statistic follows the chi-square law exactly.
+        Whether each bin's statistic follows the chi-square distribution exactly.
     profiles_nuisance : bool
         Whether the statistic fits a nuisance in each bin. A likelihood ratio is then not linear in
         the data, which importance sampling must allow for.
@@ -77,7 +77,7 @@ class Law(ABC):
         return tuple(self.sample(mean, rng) for mean in means)
 
     def rarity(self, data: Arrays, prediction: Arrays) -> Array:
-        """Return how far each bin is from the chi-square law, as one over its expected counts.
+        """Return how far each bin is from a chi-square, as one over its expected counts.
 
         That is 0 where the law is exact, and infinite where nothing is known.
         """

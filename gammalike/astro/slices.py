@@ -165,25 +165,26 @@ def others_of(fit: Fit, run: Run) -> list[int]:
     return [i for i in run.of_others if objective.free[i] and matters(i)]
 
 
-def spread_of(counts: Callable[[Array], float], fit: Fit, x: Array, among: Sequence[int]) -> float:
-    """Return the relative error of some counts, from the covariance of some parameters."""
-    root = np.zeros_like(fit.root)
-    root[list(among)] = fit.root[list(among)]
+def spread_of(
+    counts: Callable[[Array], float], fit: Fit, x: Array, root: Array, among: Sequence[int]
+) -> float:
+    """Return the relative error of some counts, from the covariance root of some parameters."""
+    root = moved(np.zeros_like(root), list(among), root[list(among)])
     shifts = [fit.objective.clip(x + _STEP * column) for column in root.T if column.any()]
     return float(np.linalg.norm([counts(shifted) / counts(x) - 1 for shifted in shifts])) / _STEP
 
 
 def efficiency_of(
-    fit: Fit, cuts: Sequence[Cut], factors: Iterable[str], name: str, of_model: bool = True
+    fit: Fit, cuts: Sequence[Cut], factors: Iterable[str], name: str, before: Sequence[int]
 ) -> Measurement | None:
     """Return the uncertain factor on the signal of runs with the same setting, if it has one.
 
-    It comes from some of the instrument's factors, and from any that the model puts before the
+    It comes from some of the instrument's factors, and from these parameters ``before`` the
     spectrum. Unless that is the efficiency alone, they are taken as one log-normal factor.
     """
     run, _ = cuts[0]
     measured = {key: run.setting.measured[key] for key in factors if key in run.setting.measured}
-    spreads = [_spread_by_model(fit, cuts) if of_model else 0.0]
+    spreads = [_spread_by_model(fit, cuts, before) if before else 0.0]
     if "energy_scale" in measured:
         spreads.append(_spread_by_energy_scale(cuts, measured["energy_scale"]))
     if np.linalg.norm(spreads) < _FELT:
@@ -192,15 +193,13 @@ def efficiency_of(
     return LogNormal(1.0, np.linalg.norm(spreads), name=name)
 
 
-def _spread_by_model(fit: Fit, cuts: Sequence[Cut]) -> float:
+def _spread_by_model(fit: Fit, cuts: Sequence[Cut], before: Sequence[int]) -> float:
     first, _ = cuts[0]
-    if not first.before:
-        return 0.0
 
     def counts(x: Array) -> float:
         return _total((replace(run, x=x), keep) for run, keep in cuts)
 
-    return spread_of(counts, fit, first.x, first.before)
+    return spread_of(counts, fit, first.x, fit.root, before)
 
 
 def _spread_by_energy_scale(cuts: Sequence[Cut], measured: Measurement) -> float:

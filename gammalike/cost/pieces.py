@@ -58,10 +58,12 @@ class Piece:
         """The piece as data, prediction and law, if it is binned."""
         return self.function if isinstance(self.function, Term) else None
 
-    def spread(self, args: Args) -> Array | None:
+    def layout(self, args: Args) -> Array | None:
         """Return how the model spreads its events across the data, if there are any."""
-        if self.cost is None or self.signal is None or self.signal(args) is None:
-            return None if self.cost is None else self.cost.shares(args)
+        if self.cost is None:
+            return None
+        if self.signal is None or self.signal(args) is None:
+            return self.cost.shares(args)
         return self.term.predict(args)[-1] if self.term else self.cost.curve(args)
 
 

@@ -152,8 +152,9 @@ class Bank:
         work = sum(part.work for part in self.objective.parts_with(shapes))
         most = _GRID_WORK / work / np.prod([len(values) for values in listed.values()])
         tries = [(size, most) for size in range(len(axes), 1, -1)]
-        # One axis at a time cannot find a source in a map, so a pair is worth more work.
-        for size, points in tries + [(2, _PAIR_WORK / _GRID_WORK * most)] * bool(tries):
+        if tries:  # one axis at a time cannot find a source in a map, so a pair is worth more work
+            tries.append((2, _PAIR_WORK / _GRID_WORK * most))
+        for size, points in tries:
             grid = self._joint_grid({j: axes[j] for j in longest_first[:size]}, points)
             if grid is not None:
                 apart = [j for j in longest_first if j not in grid or _is_cut(axes[j], grid[j])]

@@ -235,10 +235,10 @@ class Roles:
         assert role.amount is not None
         is_signal = role.declared or objective.lower[i] == role.off == 0
         for piece in objective.pieces_with(i):
-            here = _spread(piece, x)
+            here = _layout(piece, x)
             if here is None:
                 continue
-            rest = _spread(piece, objective.clip(moved(x, i, role.faint)))
+            rest = _layout(piece, objective.clip(moved(x, i, role.faint)))
             if rest is None or not np.any(rest > 0):
                 continue
             change = np.sign(role.amount.of(x[i])) * (here[rest > 0] / rest[rest > 0] - 1)
@@ -312,8 +312,8 @@ def _first_of(views: list[Any], args: Args) -> Array | None:
     return None
 
 
-def _spread(piece: Piece, x: Array) -> Any:
-    return tried(piece.spread, x[piece.at].tolist())
+def _layout(piece: Piece, x: Array) -> Any:
+    return tried(piece.layout, x[piece.at].tolist())
 
 
 def _have_one_total(counts: Array, others: Array) -> bool:

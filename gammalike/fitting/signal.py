@@ -222,7 +222,7 @@ def _shares_in(part: Part, x: Array) -> Array | None:
         return np.asarray(law.means(part.term.data, part.predict(x[part.at]))[0])
     if not isinstance(law, EventLaw) or not part.piece:
         return None
-    rows = [part.piece.spread(row) for row in x[part.at].T.tolist()]
+    rows = [part.piece.layout(row) for row in x[part.at].T.tolist()]
     return None if rows[0] is None else np.array(rows)
 
 

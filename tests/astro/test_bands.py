@@ -213,6 +213,18 @@ def test_a_factor_between_instruments_is_measured_by_all_the_data():
     assert points.flux_errp[0] / points.flux[0] == approx(exact.upper, rel=0.01)
 
 
+def test_a_free_calibration_shrinks_no_error_of_absorbed_points():
+    def second(energy, amplitude, index, depth, factor):
+        return factor * absorbed(energy, amplitude, index, depth)
+
+    counts = OCTAVES.fold(absorbed, 1e-9, 2, 0.2)
+    cost = gl.CStat(counts, OCTAVES, absorbed) + gl.CStat(counts, OCTAVES, second)
+    start = {"amplitude": 1e-9, "index": 2, "depth": 0.2, "factor": 1}
+    fits = gl.fit(cost, start), gl.fit(cost, start, fixed={"factor": 1})
+    free, held = (gl.flux_points(fit, [1, 16], POWER_LAW).flux_errp[0] for fit in fits)
+    assert held < free < 1.5 * held
+
+
 def test_an_uncertain_energy_scale_is_in_the_limits():
     cost = gl.OnOff(ON, OFF, 0.2, OCTAVES, POWER_LAW, energy_scale=gl.LogNormal(1, 0.15))
     fit = gl.fit(cost, START, fixed={"index": 2.5})

@@ -49,8 +49,8 @@ class BandCosts:
         self.bands = bands
         self._terms = terms
         self._runs = runs
-        befores = {run.before for run in runs}
-        self._before = set().union(*befores) if len(befores) > 1 else set()
+        befores = [set(run.before) for run in runs]
+        self._before = set.union(*befores) - set.intersection(*befores)
         self.others = sorted(self._before.union(*(others_of(fit, run) for run in runs)))
 
     @cached_property
@@ -102,7 +102,7 @@ class BandCosts:
     def _with_outside(self, band: Band, factors: Sequence[str]) -> list[Any]:
         """Return the band's costs, those of the channels outside, and terms that bear on them."""
         costs = [term for term, at in self._terms if not set(at).isdisjoint(self._free)]
-        for channels, cuts in band.channels(self.fit, factors, of_model=not self._before):
+        for channels, cuts in band.channels(self.fit, factors, profiled=self._before):
             costs += self._inside(channels, cuts, f"log factor {len(costs)}")
         inside = dict(band.parts)
         for run in self._runs:
@@ -121,6 +121,7 @@ class BandCosts:
             return side_by_side([run.rest_at(x)[..., keep] for run, keep in cuts])
 
         def passed(values: dict[int, Any]) -> Array:
+            values = {i: values[i] for i in self._before}
             return side_by_side([_passed(run, values)[..., keep] for run, keep in cuts])
 
         def model(signal: Array, *values: Any) -> Array:
@@ -137,9 +138,9 @@ class BandCosts:
 
 def _passed(run: Run, values: dict[int, Any]) -> Array:
     """Return the factor on a run's signal, if what is before the spectrum has other values."""
-    if not run.before:
+    if values.keys().isdisjoint(run.before):
         return np.ones(len(run.signal))
-    signal = run.signal_at(_with(run.x, {i: values[i] for i in run.before}))
+    signal = run.signal_at(_with(run.x, values))
     return np.asarray(np.where(run.signal != 0, signal / run.signal, 1.0))
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Container, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
@@ -101,7 +101,7 @@ class Band:
         return not (has_counts and np.all(np.abs(self.local_indices()) < _STEEPEST))
 
     def channels(
-        self, fit: Fit, factors: Sequence[str], of_model: bool = True
+        self, fit: Fit, factors: Sequence[str], profiled: Container[int] = ()
     ) -> list[tuple[Channels, list[Cut]]]:
         """Return the channels of runs that are alike, with the errors of some of their factors."""
         alike: dict[Hashable, list[int]] = {}
@@ -115,7 +115,8 @@ class Band:
             run, _ = cuts[0]
             options = {"min_off": self._min_off(run)} if isinstance(run.cost, Profiled) else {}
             channels = Channels.of(cuts, [self.signals[k] for k in members], **options)
-            efficiency = efficiency_of(fit, cuts, factors, f"factor {number}", of_model)
+            before = [i for i in run.before if i not in profiled]
+            efficiency = efficiency_of(fit, cuts, factors, f"factor {number}", before)
             found.append((channels.uncertain_by(efficiency, run), cuts))
         return found
 

@@ -76,7 +76,7 @@ def _value(cost: Any, values: dict[str, float]) -> float:
 
 @np.errstate(all="ignore")
 def has_enough_counts(bins: Sequence[Channels], norm: float) -> bool:
-    """Whether the ratio follows the chi-square law. A channel counts as much as it informs."""
+    """Whether the ratio is chi-square distributed. A channel counts as much as it informs."""
     rarity = []
     for channels in bins:
         term = channels.cost().term()

@@ -80,16 +80,18 @@ def light_curve(
 
     The fit's ``efficiency``, ``energy_scale`` and ``background_scale`` apply. If its runs differ in
     them, each spectrum must hold the data of one run. An uncertain background, the other components
-    and the nuisances of some bins are profiled in every number and in the test. An efficiency or
-    energy scale that all bins share is profiled in the limits alone, since it moves them together.
+    and nuisances that not all bins share are profiled in every number and in the test. A shared
+    efficiency or energy scale is profiled in the limits alone, since it moves all bins together.
+    Free other components are first fitted again, with an amplitude of the source for each run.
 
     Parameters
     ----------
     spectra : sequence of Spectrum
         One for each time bin. One without a channel in the range is left out, with a note.
     fit : Fit or Minuit
-        A fit that gives the spectral shape, usually of all the spectra together. For a strong flare
-        with an uncertain background, give each run its own amplitude, lest the background take it.
+        A fit that gives the spectral shape, usually of all the spectra together. A strong flare
+        biases it if the background is uncertain or the thresholds differ. For a source without
+        other components, give each run its own amplitude then.
     energy_range : (float, float)
         The upper end may be infinite.
     model : callable, optional
@@ -132,12 +134,13 @@ def light_curve(
         shape = shape_of(fit, model, ends, fit.point.x)
         notes += shape.notes
         bins = _bins_with_data(spectra, ~np.isnan(times), fit, shape, ends, notes)
-        slices = for_test = _Slices(fit, list(bins.values()), shape, fit)
+        # The test keeps the user's fit, which is that of its null hypothesis.
+        slices = for_test = _Slices(fit, list(bins.values()), shape, fit.root)
         if steady := steady_fit(fit, shape):
-            x, with_errors = steady
-            shape = shape_of(fit, model, ends, x)
+            shape = shape_of(fit, model, ends, steady.x)
             bins = _bins_with_data(spectra, ~np.isnan(times), fit, shape, ends, [])
-            slices = _Slices(fit, list(bins.values()), shape, with_errors)
+            slices = _Slices(fit, list(bins.values()), shape, steady.root)
+            notes.append("the model was fitted again, with the source's amplitude free in each run")
         notes += slices.notes
         if model is not None and not any(is_run(cost) for cost, _ in terms_of(fit.objective)):
             notes.append("the fit has no counts spectrum, so model is taken for all of the signal")
@@ -150,7 +153,7 @@ def light_curve(
             notes=(*notes, *time_notes),
             **_points(slices, cl),
         )
-        return _tested(for_test, curve, n, rng)
+        return _tested(for_test, slices, curve, n, rng)
 
 
 class _Slices:
@@ -164,14 +167,14 @@ class _Slices:
         The relative error of the other components' counts, as the other bins measure them.
     """
 
-    def __init__(self, fit: Fit, bins: list[TimeBin], shape: Shape, of_rest: Fit) -> None:
+    def __init__(self, fit: Fit, bins: list[TimeBin], shape: Shape, root: Array) -> None:
         self.unit = shape.flux
         self._fit = fit
         self._bins = bins
         self._shape = shape
         self._constraints = constraints_of(fit)
         self.limits = limits_of(fit)
-        self.rest_error = self._rest_error(of_rest)
+        self.rest_error = self._rest_error(root)
         self.unmerged = self._channels(is_for_limits=False)
         self.channels = [channels.merged() for channels in self.unmerged]
 
@@ -196,7 +199,13 @@ class _Slices:
         """What was assumed of the background and of the fit's factors."""
         notes = []
         if any(own for _, own in self._bins):
-            notes.append("a time bin's own nuisances are as measured, with their errors")
+            notes.append("the own nuisances of some time bins are as measured, with their errors")
+        befores = [set(run.before) for run, _ in self._bins]
+        if held := sorted(set.union(*befores) - set.intersection(*befores)):
+            notes.append(
+                f"{self._fit.objective.named(held)}: as in the fit, which hides any change between "
+                "the runs that differ in it; give a calibration as efficiency= instead"
+            )
         for name in FACTORS:
             values = {run.factor(name) for run, _ in self._bins if name not in run.setting.measured}
             if values - {1}:
@@ -217,11 +226,13 @@ class _Slices:
 
     def _all_factors(self) -> list[Measurement | None]:
         """Return each bin's uncertain factor on the signal."""
-        cuts = [(run, run.used) for run, _ in self._bins]
-        return [efficiency_of(self._fit, [c], FACTORS, f"factor {k}") for k, c in enumerate(cuts)]
+        return [
+            efficiency_of(self._fit, [(run, run.used)], FACTORS, f"factor {k}", run.before)
+            for k, (run, _) in enumerate(self._bins)
+        ]
 
     def _own_factors(self) -> list[Measurement | None]:
-        """Return that without what all bins share. Bins of the same nuisances have the same."""
+        """Return the factor from nuisances that not all bins share, which is one for each group."""
         keys = [
             tuple((name, run.setting.measured[name]) for name in own if name != "background_scale")
             for run, own in self._bins
@@ -229,13 +240,14 @@ class _Slices:
         groups: dict[Any, list[Cut]] = {}
         for key, (run, _) in zip(keys, self._bins, strict=True):
             groups.setdefault(key, []).append((run, run.used))
-        if len(set().union(*groups)) < sum(map(len, groups)):
+        is_any_in_two_groups = len(set().union(*groups)) < sum(map(len, groups))
+        if is_any_in_two_groups:
             raise ValueError(
                 "efficiency and energy_scale are shared by different groups of time bins; give "
                 "each group both of its own, or fix one"
             )
         factors = {
-            key: efficiency_of(self._fit, cuts, dict(key), f"factor {k}", of_model=False)
+            key: efficiency_of(self._fit, cuts, dict(key), f"factor {k}", before=())
             for k, (key, cuts) in enumerate(groups.items())
         }
         return [factors[key] for key in keys]
@@ -250,7 +262,7 @@ class _Slices:
         rest = [NormalConstraint(_REST, 1.0, self.rest_error)] if self.rest_error else []
         return with_constraints([*costs, *rest], self._constraints)
 
-    def _rest_error(self, fit: Fit) -> float:
+    def _rest_error(self, root: Array) -> float:
         runs = list({run.setting.key: run for run, _ in self._bins}.values())
         others = sorted({i for run in runs for i in others_of(self._fit, run)})
 
@@ -261,7 +273,8 @@ class _Slices:
             return 0.0
         # A bin's own data are in the fit's error already, and must not count twice.
         size = len(self._bins)
-        return float(spread_of(counts, fit, runs[0].x, others) * np.sqrt(size / (size - 1)))
+        spread = spread_of(counts, self._fit, runs[0].x, root, others)
+        return float(spread * np.sqrt(size / (size - 1)))
 
 
 def _beside(channels: Channels, signal: Array, norm: Any, rest: Any) -> Array:
@@ -291,13 +304,15 @@ def _ends(fits: Fits) -> Any:
     return found.best, found.lower, found.upper
 
 
-def _tested(slices: _Slices, curve: LightCurve, n: int, rng: Seed) -> Variability:
+def _tested(
+    slices: _Slices, of_points: _Slices, curve: LightCurve, n: int, rng: Seed
+) -> Variability:
     """Return the light curve with the test of a constant flux."""
-    notes, unit = list(curve.notes), slices.unit
+    notes = list(curve.notes)
     constant = _constant(slices.total(slices.channels), slices.limits)
     # The test needs every bin, but the mean flux would be biased by bins without OFF counts.
-    pooled = slices.total(slices.unmerged)
-    mean = _constant(pooled, slices.limits) if pooled.notes else constant
+    pooled = of_points.total(of_points.unmerged)
+    mean = _constant(pooled, slices.limits) if pooled.notes or of_points is not slices else constant
     known = [channels.at(constant.values.to_dict()) for channels in slices.channels]
     is_asymptotic = has_enough_counts(known, constant.values[NORM])
     # Both hypotheses have the same bounds, or else a steady deficit would count as a variation.
@@ -313,15 +328,15 @@ def _tested(slices: _Slices, curve: LightCurve, n: int, rng: Seed) -> Variabilit
     else:
         log_p, method = calibrated(toys_of(known, n, rng), ts, notes)
     # An error that the bins share is no scatter.
-    errors = fitted.each(lambda fits: fits.errors[NORM]) * unit
+    errors = fitted.each(lambda fits: fits.errors[NORM]) * slices.unit
     errors = np.where(errors > 0, errors, (curve.flux_errn + curve.flux_errp) / 2)
     scatter = excess_variance(curve.flux, errors, notes)
     return Variability(
         ts=ts,
         dof=dof,
         method=method,
-        flux=mean.values[NORM] * unit,
-        flux_error=mean.errors[NORM] * unit,
+        flux=mean.values[NORM] * of_points.unit,
+        flux_error=mean.errors[NORM] * of_points.unit,
         light_curve=curve,
         notes=tuple(notes),
         **two_sided(log_p),

@@ -6,8 +6,7 @@ amplitude of the source for each run.
 
 from __future__ import annotations
 
-from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,55 +16,74 @@ from gammalike.astro.timing.shape import Shape
 from gammalike.cost.counts import Counts
 from gammalike.cost.sum import Sum
 from gammalike.fitting.fit import fit as minimum
-from gammalike.fitting.result import FLAT, Fit
+from gammalike.fitting.regularity import DETECTION
+from gammalike.fitting.result import Fit
 from gammalike.numerics.arrays import Array, moved
 
 
-def steady_fit(fit: Fit, shape: Shape) -> tuple[Array, Fit] | None:
-    """Return the new values, and the fit with their errors; None if there is no such need."""
+class Steady(NamedTuple):
+    """New values of a fit's parameters, and the root of their covariance."""
+
+    x: Array
+    root: Array
+
+
+def steady_fit(fit: Fit, shape: Shape) -> Steady | None:
+    """Fit again, if several runs see the source beside a free component."""
     objective, names = fit.objective, fit.parameters
-    terms = terms_of(objective)
     runs = {
         k: Run(cost, Setting.of(cost, at, objective, shape.x), shape.part, objective, shape.x, at)
-        for k, (cost, at) in enumerate(terms)
+        for k, (cost, at) in enumerate(terms_of(objective))
         if isinstance(cost, Counts) and is_run(cost)
     }
     runs = {k: run for k, run in runs.items() if run.off and len(run.off) == 1}
-    others = {i for run in runs.values() for i in others_of(fit, run)}
+    others = sorted({i for run in runs.values() for i in others_of(fit, run)})
     if len(runs) < 2 or not others:
         return None
-    (i,) = {i for run in runs.values() for i in run.off or {}}
-    own = {k: f"{names[i]} in run {k}" for k in runs}
-    costs = [c.renamed(names[i], own[k]) if k in own else c for k, (c, _) in enumerate(terms)]
-    total = Sum(*costs)
+    (amplitude,) = {i for run in runs.values() for i in run.off or {}}
+    # The shape of a weak source would run off.
+    shapes = shape.part[1] if fit.ts_of(amplitude) >= DETECTION else []
+    free = [*others, *shapes, *objective.measurements()]
+    found = _with_own_amplitudes(fit, shape.x, amplitude, list(runs), free)
 
-    # Bounds at 0 would make empty runs lower the others, and a factor before the spectrum is idle.
+    shared = [i for i in range(len(names)) if i != amplitude]
+    there = [found.parameters.index(names[i]) for i in shared]
+    _refuse_unknown(found, [names[i] for i in others])
+    root = moved(np.zeros((len(names), found.root.shape[1])), shared, found.root[there])
+    return Steady(moved(shape.x, shared, found.point.x[there]), root)
+
+
+def _with_own_amplitudes(
+    fit: Fit, x: Array, amplitude: int, terms: list[int], free: list[int]
+) -> Fit:
+    """Fit an amplitude for each of some terms, and those of ``free`` that the fit left so."""
+    objective, name = fit.objective, fit.parameters[amplitude]
+    own = {k: f"{name} in run {k}" for k in terms}
+    costs = [cost for cost, _ in terms_of(objective)]
+    total = Sum(*(c.renamed(name, own[k]) if k in own else c for k, c in enumerate(costs)))
+
+    start = dict(zip(fit.parameters, x.tolist(), strict=True))
+    is_free = moved(np.zeros(len(x), bool), free, True) & objective.free
+    fixed = {key: start[key] for key in np.array(fit.parameters)[~is_free]}
+    start |= dict.fromkeys(own.values(), start[name])
+    # Bounds at 0 would make empty runs lower the other components.
     limits = limits_of(fit)
-    ends = None if objective.roles[i].is_linear else limits[names[i]]
+    ends = None if objective.roles[amplitude].is_linear else limits[name]
     limits |= dict.fromkeys(own.values(), ends)
-    is_free = moved(np.zeros(len(names), bool), [*others, *objective.measurements()], True)
-    is_free[shape.part[1]] |= not shape.is_assumed
-    start = dict(zip(names, shape.x.tolist(), strict=True))
-    fixed = {name: start[name] for name in np.array(names)[~(is_free & objective.free)]}
-    start |= dict.fromkeys(own.values(), start[names[i]])
     given = {"start": start, "limits": limits, "fixed": fixed}
     options: Any = {key: _among(values, total.parameters) for key, values in given.items()}
-    found = minimum(total, **options, search=False)
-    if _is_flat(found) and not _is_flat(fit):
-        raise ValueError(
-            f"the runs cannot tell {objective.named(sorted(others))} from a source that varies; "
-            "fix or constrain that in the fit"
-        )
-
-    shared = [j for j, name in enumerate(names) if j != i]
-    there = [found.parameters.index(names[j]) for j in shared]
-    root = moved(np.zeros((len(names), found.root.shape[1])), shared, found.root[there])
-    return moved(shape.x, shared, found.point.x[there]), replace(fit, root=root)
-
-
-def _is_flat(fit: Fit) -> bool:
-    return any(note.endswith(FLAT) for note in fit.notes)
+    return minimum(total, **options, search=False)
 
 
 def _among(values: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
     return {name: values[name] for name in names if name in values}
+
+
+def _refuse_unknown(found: Fit, names: list[str]) -> None:
+    """Raise for a parameter that has an effect and is on no bound, but has no error."""
+    for name in names:
+        has_effect = np.isfinite(found.point.steps[found.parameters.index(name)])
+        if has_effect and np.isnan(found.errors[name]) and name not in found.at_limit:
+            raise ValueError(
+                f"the runs cannot tell {name} from a source that varies; fix or constrain it"
+            )
