@@ -41,16 +41,16 @@ def steady_fit(fit: Fit, shape: Shape) -> Steady | None:
     if len(runs) < 2 or not others:
         return None
     (amplitude,) = {i for run in runs.values() for i in run.off or {}}
-    # The shape of a weak source would run off.
-    shapes = shape.part[1] if fit.ts_of(amplitude) >= DETECTION else []
-    free = [*others, *shapes, *objective.measurements()]
+    # The shape of a weak source would run off. It is held, and only the old errors allow for it.
+    is_weak = fit.ts_of(amplitude) < DETECTION
+    free = [*others, *([] if is_weak else shape.part[1]), *objective.measurements()]
     found = _with_own_amplitudes(fit, shape.x, amplitude, list(runs), free)
 
     shared = [i for i in range(len(names)) if i != amplitude]
     there = [found.parameters.index(names[i]) for i in shared]
     _refuse_unknown(found, [names[i] for i in others])
     root = moved(np.zeros((len(names), found.root.shape[1])), shared, found.root[there])
-    return Steady(moved(shape.x, shared, found.point.x[there]), root)
+    return Steady(moved(shape.x, shared, found.point.x[there]), fit.root if is_weak else root)
 
 
 def _with_own_amplitudes(
