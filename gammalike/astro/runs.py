@@ -6,7 +6,7 @@ lie beside other components, or behind absorption or a calibration factor.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -348,6 +348,12 @@ def _refuse_unlike_shapes(runs: list[Run]) -> None:
         raise ValueError(
             f"the fit has {len(spectra)} spectra of different shapes; pass one of them as model="
         )
+
+
+def unshared_before(runs: Iterable[Run]) -> set[int]:
+    """Return the parameters before the spectrum that only some of the runs have."""
+    each = [set(run.before) for run in runs]
+    return set.union(*each) - set.intersection(*each)
 
 
 def distinct(runs: list[Run]) -> list[Run]:

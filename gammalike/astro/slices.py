@@ -141,6 +141,14 @@ def limits_of(fit: Fit) -> dict[str, Any]:
     return dict(zip(fit.parameters, np.c_[fit.objective.lower, fit.objective.upper], strict=True))
 
 
+def concerning(cost: Any, **options: Mapping[str, Any]) -> dict[str, Any]:
+    """Return options of `fit` that go by name, with only the names that a cost has."""
+    return {
+        key: {name: given[name] for name in cost.parameters if name in given}
+        for key, given in options.items()
+    }
+
+
 def with_constraints(costs: Sequence[Any], constraints: Iterable[NormalConstraint]) -> Any:
     """Return the sum of some costs, with those constraints that concern their nuisances alone."""
     nuisances = {name for cost in costs for name in getattr(cost, "measurements", ())}
@@ -235,11 +243,8 @@ class Fitted:
             by_names.setdefault(cost.parameters, []).append(k)
         sets = []
         for rows in by_names.values():
-            own = {
-                key: {name: given[name] for name in costs[rows[0]].parameters if name in given}
-                for key, given in (options | {"start": start}).items()
-            }
-            fits = fit_each([costs[k] for k in rows], signal=NORM, search=False, **own)  # type: ignore[arg-type]
+            own = concerning(costs[rows[0]], start=start, **options)
+            fits = fit_each([costs[k] for k in rows], signal=NORM, search=False, **own)
             sets.append((np.array(rows), fits))
         return cls(sets)
 

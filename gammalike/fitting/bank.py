@@ -27,13 +27,15 @@ from gammalike.numerics.arrays import Array, Mask, moved
 FEW_EVENTS = 5
 """A shape whose effective number of events is lower may be a chance clump."""
 
+MOST_NUMBERS = 3e7
+"""Grid points times bins, up to which templates are kept. That is 240 MB for each amplitude."""
+
 SHORT_AXIS = 24
 """Points on a grid's first axis, up to which each is worth a descent."""
 
 _CELLS = 4096  # into which a longer list of events is merged, while it is searched
 _CELLS_PER_RADIAN = 4  # that an axis needs, or else the events stay as they are
 _GRID_WORK = 3e6  # in bins, for the grid of several parameters
-_PAIR_WORK = 3e7  # likewise, if there would otherwise be none; templates are kept up to that
 _WIDEST = 2.0  # radians between the points of such a grid
 _FEWEST_POINTS = 5  # along each of its axes
 _NUMBERS = 2**20  # in the shapes of one call
@@ -153,7 +155,7 @@ class Bank:
         most = _GRID_WORK / work / np.prod([len(values) for values in listed.values()])
         tries = [(size, most) for size in range(len(axes), 1, -1)]
         if tries:  # one axis at a time cannot find a source in a map, so a pair is worth more work
-            tries.append((2, _PAIR_WORK / _GRID_WORK * most))
+            tries.append((2, MOST_NUMBERS / _GRID_WORK * most))
         for size, points in tries:
             grid = self._joint_grid({j: axes[j] for j in longest_first[:size]}, points)
             if grid is not None:

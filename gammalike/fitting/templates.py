@@ -12,15 +12,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gammalike.fitting.bank import Grid
+from gammalike.fitting.bank import MOST_NUMBERS, Grid
 from gammalike.fitting.derivatives import changes, varied, whitened
 from gammalike.fitting.descent import forward_steps
 from gammalike.fitting.objective import Objective
 from gammalike.fitting.projection import linearised, origin_of
 from gammalike.numerics.arrays import Array, Mask, moved
-
-MOST_NUMBERS = 3e7
-"""Grid points times bins, up to which templates are kept. That is 240 MB for each amplitude."""
 
 _NUMBERS = 2**18  # in the templates of one block
 _LEAST_WEIGHT = 1e-7  # of a bin without curvature, whose slope then still counts

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from iminuit.cost import NormalConstraint
 
-from gammalike.astro.runs import Run
+from gammalike.astro.runs import Run, unshared_before
 from gammalike.astro.slices import (
     NORM,
     Channels,
@@ -49,8 +49,7 @@ class BandCosts:
         self.bands = bands
         self._terms = terms
         self._runs = runs
-        befores = [set(run.before) for run in runs]
-        self._before = set.union(*befores) - set.intersection(*befores)
+        self._before = unshared_before(runs)
         self.others = sorted(self._before.union(*(others_of(fit, run) for run in runs)))
 
     @cached_property

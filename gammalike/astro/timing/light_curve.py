@@ -10,12 +10,13 @@ import numpy as np
 from iminuit.cost import NormalConstraint
 from numpy.typing import ArrayLike
 
-from gammalike.astro.runs import FACTORS, is_run, terms_of
+from gammalike.astro.runs import FACTORS, is_run, terms_of, unshared_before
 from gammalike.astro.slices import (
     NORM,
     Channels,
     Cut,
     Fitted,
+    concerning,
     constraints_of,
     efficiency_of,
     limits_of,
@@ -200,8 +201,7 @@ class _Slices:
         notes = []
         if any(own for _, own in self._bins):
             notes.append("the own nuisances of some time bins are as measured, with their errors")
-        befores = [set(run.before) for run, _ in self._bins]
-        if held := sorted(set.union(*befores) - set.intersection(*befores)):
+        if held := sorted(unshared_before(run for run, _ in self._bins)):
             notes.append(
                 f"{self._fit.objective.named(held)}: as in the fit, which hides any change between "
                 "the runs that differ in it; give a calibration as efficiency= instead"
@@ -345,9 +345,8 @@ def _tested(
 
 
 def _constant(cost: Any, limits: dict[str, Any]) -> Fit:
-    start = {name: value for name, value in _START.items() if name in cost.parameters}
-    own = {name: ends for name, ends in limits.items() if name in cost.parameters}
-    return minimum(cost, start, limits=own | _NOT_NEGATIVE, signal=NORM)
+    own = concerning(cost, start=_START, limits=limits | _NOT_NEGATIVE)
+    return minimum(cost, **own, signal=NORM)
 
 
 def _bins_with_data(

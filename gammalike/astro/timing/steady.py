@@ -6,12 +6,12 @@ amplitude of the source for each run.
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from gammalike.astro.runs import Run, Setting, is_run, terms_of
-from gammalike.astro.slices import limits_of, others_of
+from gammalike.astro.slices import concerning, limits_of, others_of
 from gammalike.astro.timing.shape import Shape
 from gammalike.cost.counts import Counts
 from gammalike.cost.sum import Sum
@@ -70,13 +70,8 @@ def _with_own_amplitudes(
     limits = limits_of(fit)
     ends = None if objective.roles[amplitude].is_linear else limits[name]
     limits |= dict.fromkeys(own.values(), ends)
-    given = {"start": start, "limits": limits, "fixed": fixed}
-    options: Any = {key: _among(values, total.parameters) for key, values in given.items()}
+    options = concerning(total, start=start, limits=limits, fixed=fixed)
     return minimum(total, **options, search=False)
-
-
-def _among(values: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
-    return {name: values[name] for name in names if name in values}
 
 
 def _refuse_unknown(found: Fit, names: list[str]) -> None:

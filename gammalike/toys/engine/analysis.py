@@ -11,14 +11,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from gammalike.fitting.bank import Bank
+from gammalike.fitting.bank import MOST_NUMBERS, Bank
 from gammalike.fitting.coordinates import Amounts
 from gammalike.fitting.minima import Minima
 from gammalike.fitting.minimize import minimize
 from gammalike.fitting.objective import Objective
 from gammalike.fitting.regularity import DETECTION, in_doubt, irregular_shapes
 from gammalike.fitting.search import Search
-from gammalike.fitting.templates import MOST_NUMBERS
 from gammalike.numerics.arrays import Array
 from gammalike.toys.engine.experiment import Experiment
 
